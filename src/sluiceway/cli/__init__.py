@@ -1,0 +1,1 @@
+"""The `flow` command. Each subcommand parses, calls one operation and prints."""

@@ -1,0 +1,181 @@
+"""A run's state, as the fold over its records. A live run and a replayed one go through the same fold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sluiceway.kernel import records as r
+from sluiceway.kernel.budget import Spend
+from sluiceway.kernel.errors import StoreError
+from sluiceway.kernel.values import Json
+
+
+class AttemptLog:
+    """One attempt. While `end` is None it is running or parked, or its runner died."""
+
+    __slots__ = ("end", "notes", "parked", "start")
+
+    def __init__(self, start: r.Started) -> None:
+        self.start = start
+        self.notes: dict[str, Json] = {}
+        self.parked = False
+        self.end: r.Retried | r.Finished | None = None
+
+    @property
+    def cut_short(self) -> bool:
+        """For an attempt that no runner holds: whether it stopped with its outcome unknown."""
+        return not self.parked if self.end is None else self.end.reason in ("timeout", "crashed")
+
+
+class StepLog:
+    """All that is known of one step.
+
+    `status` is pending, running, waiting, or that of `result`. `results` and `successes` count every result so far.
+    """
+
+    __slots__ = (
+        "attempts", "directive", "id", "kind", "needs", "result", "results", "reused", "status", "successes", "waiting",
+    )  # fmt: skip
+
+    def __init__(self, step: str, kind: str) -> None:
+        self.id = step
+        self.kind = kind
+        self.status = "pending"
+        self.needs: Sequence[str] = ()
+        self.attempts: list[AttemptLog] = []
+        self.result: r.Finished | None = None
+        self.results = self.successes = 0
+        self.reused = False
+        self.directive: r.Directed | None = None
+        self.waiting: r.Waiting | None = None
+
+    def streak(self, key: str) -> list[AttemptLog]:
+        """The attempts made under this key since the step last had a result."""
+        first = len(self.attempts)
+        while first and (last := self.attempts[first - 1]).start.key == key and type(last.end) is not r.Finished:
+            first -= 1
+        return self.attempts[first:]
+
+
+class History:
+    """The state of a run. Only `apply` changes it."""
+
+    def __init__(self, records: Iterable[r.Record] = ()) -> None:
+        self.steps: dict[str, StepLog] = {}
+        self.by_key: dict[str, r.Finished] = {}
+        self.began: r.Began | None = None
+        self.planned: r.Planned | None = None
+        self.ended: r.Ended | None = None
+        self.marks: dict[str, Json] = {}
+        self.messages: list[r.Received] = []
+        self.answers: dict[str | None, Json] = {}
+        self.spent: list[r.Spent] = []
+        self.seconds = 0.0
+        self.throttled_until = 0.0
+        self.latest: r.Record | None = None
+        try:
+            for record in records:
+                self.apply(record)
+        except (LookupError, TypeError, ValueError) as error:
+            raise StoreError(f"the journal is damaged: its records do not fit together ({error!r})") from error
+
+    @property
+    def spend(self) -> Spend:
+        return Spend(
+            sum(call.tokens_in for call in self.spent),
+            sum(call.tokens_out for call in self.spent),
+            sum(call.dollars or 0.0 for call in self.spent),
+            self.seconds,
+            sum(call.dollars is None for call in self.spent),
+        )
+
+    def current(self) -> list[StepLog]:
+        """The steps, less those that an edit has taken out of the flow."""
+        return [self.steps[step] for step, _, _ in self.planned.steps] if self.planned else list(self.steps.values())
+
+    def apply(self, record: r.Record) -> None:
+        _FOLD[type(record)](self, record)
+        self.latest = record
+
+    def _step(self, step: str, kind: str) -> StepLog:
+        if (log := self.steps.get(step)) is None:
+            log = self.steps[step] = StepLog(step, kind)
+        log.kind = kind
+        return log
+
+    def _began(self, record: r.Began) -> None:
+        self.began, self.planned, self.ended = record, None, None
+        for log in self.steps.values():
+            log.waiting = None
+            if log.status in ("running", "waiting"):
+                log.status = "pending"
+
+    def _planned(self, record: r.Planned) -> None:
+        self.planned = record
+        for step, kind, needs in record.steps:
+            log = self._step(step, kind)
+            log.needs, log.status, log.reused = needs, "pending", False
+
+    def _directed(self, record: r.Directed) -> None:
+        self._step(record.step, getattr(self.steps.get(record.step), "kind", "")).directive = record
+
+    def _reused(self, record: r.Reused) -> None:
+        for step in record.steps:
+            log = self.steps[step]
+            if log.result:
+                log.status, log.reused, log.directive = log.result.status, True, None
+
+    def _started(self, record: r.Started) -> None:
+        log = self._step(record.step, record.kind)
+        if log.attempts and log.attempts[-1].parked and log.attempts[-1].start.attempt == record.attempt:
+            log.attempts[-1].parked = False
+        else:
+            log.attempts.append(AttemptLog(record))
+        log.status, log.reused, log.needs = "running", False, record.needs or log.needs
+        log.result = log.directive = log.waiting = None
+
+    def _noted(self, record: r.Noted) -> None:
+        self.steps[record.step].attempts[-1].notes[record.name] = record.value
+
+    def _spent(self, record: r.Spent) -> None:
+        self.spent.append(record)
+
+    def _waiting(self, record: r.Waiting) -> None:
+        log = self._step(record.step, record.kind)
+        if log.status == "running" and log.attempts[-1].end is None:
+            log.attempts[-1].parked = True
+        log.status, log.waiting = "waiting", record
+
+    def _retried(self, record: r.Retried) -> None:
+        self.steps[record.step].attempts[-1].end = record
+        self.seconds += record.seconds
+        if record.draws_on == "later":
+            self.throttled_until = max(self.throttled_until, record.again)
+
+    def _finished(self, record: r.Finished) -> None:
+        log = self._step(record.step, record.kind)
+        log.reused = log.status != "running" and record.status == "succeeded"
+        if log.attempts and log.attempts[-1].end is None:
+            log.attempts[-1].end = record
+        log.status, log.result = record.status, record
+        log.directive = log.waiting = None
+        log.results += 1
+        self.seconds += record.seconds
+        if record.status == "succeeded":
+            log.successes += 1
+            self.by_key[record.key] = record
+
+    def _received(self, record: r.Received) -> None:
+        self.messages.append(record)
+        if record.kind == "answer":
+            self.answers[record.topic] = record.body
+
+    def _marked(self, record: r.Marked) -> None:
+        self.marks[record.name] = record.value
+
+    def _ended(self, record: r.Ended) -> None:
+        self.ended = record
+
+
+_FOLD: dict[type, Any] = {cls: getattr(History, f"_{name}") for cls, name in r.NAMES.items() if cls is not r.Output}

@@ -1,0 +1,85 @@
+"""What the SQL store asks of a database, and the tables that it keeps there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+TABLES = """
+CREATE TABLE runs (
+    id {serial},
+    uid TEXT NOT NULL,
+    flow TEXT NOT NULL,
+    form TEXT NOT NULL,
+    path TEXT NOT NULL,
+    cwd TEXT NOT NULL,
+    args TEXT NOT NULL,
+    parent BIGINT,
+    origin TEXT UNIQUE,
+    background INTEGER NOT NULL,
+    created DOUBLE PRECISION NOT NULL,
+    updated DOUBLE PRECISION NOT NULL,
+    phase TEXT NOT NULL DEFAULT 'working',
+    state TEXT,
+    verdict TEXT,
+    ready_at DOUBLE PRECISION,
+    tokens BIGINT NOT NULL DEFAULT 0,
+    dollars DOUBLE PRECISION NOT NULL DEFAULT 0,
+    unmetered BIGINT NOT NULL DEFAULT 0,
+    received BIGINT NOT NULL DEFAULT 0,
+    epoch BIGINT NOT NULL DEFAULT 0
+);
+CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
+CREATE INDEX runs_by_phase ON runs (phase);
+CREATE TABLE journal (position {key}, checksum BIGINT NOT NULL, records TEXT NOT NULL);
+CREATE TABLE output (position {key}, step TEXT NOT NULL, record TEXT NOT NULL);
+CREATE TABLE blobs (address TEXT PRIMARY KEY, content TEXT NOT NULL);
+CREATE TABLE blob_users (address TEXT NOT NULL, run BIGINT NOT NULL, PRIMARY KEY (run, address));
+CREATE TABLE inbox (
+    number {serial},
+    run BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    topic TEXT,
+    body TEXT NOT NULL,
+    UNIQUE (run, kind, topic)
+);
+CREATE TABLE spending (
+    run BIGINT NOT NULL,
+    flow TEXT NOT NULL,
+    at DOUBLE PRECISION NOT NULL,
+    tokens_in BIGINT NOT NULL,
+    tokens_out BIGINT NOT NULL,
+    dollars DOUBLE PRECISION,
+    seconds DOUBLE PRECISION NOT NULL
+);
+CREATE INDEX spending_by_run ON spending (run);
+CREATE INDEX spending_by_flow ON spending (flow, at)
+"""
+"""A row of `journal` is one commit. Its position is the run's id times 2**32 plus a count, so one index serves all."""
+
+
+def positions(run: int) -> tuple[int, int]:
+    """The first and last position that a run's rows can have."""
+    return run << 32, ((run + 1) << 32) - 1
+
+
+class Lease(Protocol):
+    """Proof of life for a run's owner."""
+
+    def acquire(self, *, wait: bool = True) -> bool: ...
+    def release(self) -> None: ...
+    def held(self) -> bool: ...
+
+
+class Database(Protocol):
+    """A connection that threads may share. Statements use `?`, and every failure is a StoreError."""
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]: ...
+
+    def execute(self, sql: str, parameters: Sequence[object] = (), *, sync: bool = False) -> int:
+        """The number of rows changed. Outside a transaction this commits, and `sync` waits for the disk."""
+
+    def transaction(self, *, sync: bool) -> AbstractContextManager[None]: ...
+    def lease(self, run: int) -> Lease: ...
+    def close(self) -> None: ...
