@@ -1,0 +1,77 @@
+"""What a step of any kind is given: its place in the flow, its gates and its limits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.digest import digest
+from sluiceway.kernel.step import Lineage, Retry, Step, Verdict
+from sluiceway.kernel.values import Json, plain
+from sluiceway.steps.gates import Case, Check, Gate
+from sluiceway.steps.results import Result
+from sluiceway.steps.site import Site
+
+
+class Frame(NamedTuple):
+    """`attempts` is `maxIterations`, `transport` is `transportRetries`, and `bound` is the step's `input`.
+
+    `memory` gives the notes that the step is to be shown, the same on every attempt.
+    """
+
+    id: str
+    after: Lineage = Lineage()
+    needs: Sequence[str] = ()
+    gates: Sequence[Gate | Check] = ()
+    attempts: int = 1
+    transport: int = 1
+    timeout: float | None = None
+    once: bool = False
+    secrets: Sequence[str] = ()
+    bound: Mapping[str, Json] | None = None
+    memory: Callable[[Attempt], Json] | None = None
+    replays_failure: bool = False
+
+    def step(
+        self,
+        site: Site,
+        kind: str,
+        action: Callable[[Attempt], Any],
+        definition: Json,
+        inputs: Json = None,
+        *,
+        cwd: Path | None = None,
+        **traits: Any,
+    ) -> Step:
+        """Make the kernel's step. `definition` and `inputs` are all that decides what `action` does.
+
+        Gates run their commands in `cwd`. `traits` are further fields of `Step`.
+        """
+        return Step(
+            self.id,
+            kind,
+            action,
+            digest(kind, definition, [gate.identity for gate in self.gates]),
+            "" if inputs is None and self.bound is None else digest("inputs", inputs, self.bound),
+            self.after,
+            self.needs,
+            gates=[partial(self._judge, site, cwd or site.cwd, gate) for gate in self.gates],
+            retry=Retry(self.attempts, self.transport, jitter=0.2),
+            timeout=self.timeout,
+            once=self.once,
+            replays_failure=self.replays_failure,
+            **traits,
+        )
+
+    def _judge(self, site: Site, cwd: Path, gate: Gate | Check, attempt: Attempt, value: Any) -> Verdict:
+        if isinstance(gate, Check):
+            return Verdict(gate.type, *gate.judge(attempt, value))
+        # Gates see what is stored, so their evidence cannot hold part of a secret.
+        result = Result(attempt.step.kind, plain(attempt.run.dump(value)))
+        try:
+            return Verdict(gate.type, *gate.judge(Case(site, attempt, result, cwd, self.bound or {})))
+        except LookupError as missing:
+            return Verdict(gate.type, False, str(missing))

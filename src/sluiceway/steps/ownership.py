@@ -1,0 +1,91 @@
+"""Finds and stops a run's processes, which outlive a killed runner.
+
+A process id alone proves nothing, because ids are used again. A process is the run's if its environment holds the
+run's random mark, if it has the id and the start time that the journal noted, or if it descends from, or shares a
+session that we made with, one that is.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.digest import digest
+from sluiceway.kernel.run import Run
+
+if TYPE_CHECKING:
+    import psutil
+
+MARK_PREFIX = "FLOW_OWNER_"
+GRACE_SECONDS = 2.0
+"""How long a process has between SIGTERM and SIGKILL."""
+
+
+def mark(attempt: Attempt) -> dict[str, str]:
+    """The variable to put in a new process's environment. Its own children inherit it."""
+    return {MARK_PREFIX + attempt.run.uid: digest("step", attempt.step.id)}
+
+
+def claim(attempt: Attempt, pid: int) -> None:
+    """Note a process that was just started in a session of its own, in case it clears its environment."""
+    import psutil
+
+    attempt.note("process", [pid, psutil.Process(pid).create_time()])
+
+
+def stop_survivors(run: Run) -> None:
+    """Stop what is left of the attempts that a dead runner had begun."""
+    logs = run.history.steps.values()
+    if cut := [log.id for log in logs if log.attempts and log.attempts[-1].cut_short and log.kind != "python"]:
+        stop_processes(run, cut)
+
+
+def stop_processes(run: Run, steps: Collection[str] | None = None) -> None:
+    """Stop every process of these steps, or of the whole run, and wait until they are gone."""
+    import psutil
+
+    logs = [log for log in list(run.history.steps.values()) if steps is None or log.id in steps]
+    marks = {digest("step", log.id) for log in logs}
+    leaders = {
+        tuple(attempt.notes["process"]) for log in logs for attempt in log.attempts if "process" in attempt.notes
+    }
+    began = time.monotonic()
+    warned: set[psutil.Process] = set()
+    # One that cannot be killed, being stuck in the kernel or another user's, is given up on in the end.
+    while (waited := time.monotonic() - began) < 5 * GRACE_SECONDS:
+        if not (living := _find(MARK_PREFIX + run.uid, marks, leaders, warned)):
+            return
+        for process in living if waited > GRACE_SECONDS else living - warned:
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL if waited > GRACE_SECONDS else signal.SIGTERM)
+        warned |= living
+        time.sleep(min(0.1, 0.005 + waited / 2))
+
+
+def _find(
+    name: str, marks: set[str], leaders: set[tuple[int, float]], known: set[psutil.Process]
+) -> set[psutil.Process]:
+    import psutil
+
+    kin: dict[psutil.Process, tuple[int, int]] = {}
+    ours: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
+                kin[process] = (process.ppid(), os.getsid(pid))
+                if process in known or (pid, process.create_time()) in leaders or process.environ().get(name) in marks:
+                    ours.add(process)
+    started = {pid for pid, _ in leaders}
+    while True:
+        pids = {process.pid for process in ours}
+        sessions = {kin[process][1] for process in ours} & (started | pids)
+        more = {process for process, (parent, session) in kin.items() if parent in pids or session in sessions} - ours
+        if not more:
+            return ours
+        ours |= more

@@ -1,0 +1,85 @@
+"""JSON Schemas. A `$ref` never leads outside its own schema, so nothing is fetched and no file is read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NoReturn
+from urllib.parse import unquote
+
+from sluiceway.kernel.scheduler import find_cycle
+from sluiceway.kernel.values import Json
+from sluiceway.steps.results import readable
+
+_ANNOTATIONS = frozenset(
+    {"$anchor", "$comment", "$defs", "$id", "$schema", "default", "definitions", "deprecated", "description",
+     "examples", "format", "readOnly", "title", "writeOnly"}
+)  # fmt: skip
+
+
+def vet(schema: Json) -> None:
+    """Raise ValueError, saying why, if this is no usable schema."""
+    _validator(json.dumps(schema))
+
+
+def violations(schema: Json, value: Json) -> str | None:
+    """How a value breaks a schema, or None if it fits."""
+    clean = json.loads(readable(json.dumps(value, ensure_ascii=False)))
+    errors = _validator(json.dumps(schema)).iter_errors(clean)
+    found = [
+        f"at /{'/'.join(map(str, error.instance_path))}: {_short(error.message)}"
+        for _, error in zip(range(5), errors, strict=False)
+    ]
+    return "; ".join(found) or None
+
+
+def is_vacuous(schema: Json) -> bool:
+    """Whether every value fits."""
+    return schema is True or (isinstance(schema, dict) and schema.keys() <= _ANNOTATIONS)
+
+
+def _short(message: str) -> str:
+    return message if len(message) <= 400 else f"{message[:150]} ... {message[-250:]}"
+
+
+@lru_cache(maxsize=256)
+def _validator(text: str) -> Any:
+    import jsonschema_rs
+
+    schema = json.loads(text)
+    if not isinstance(schema, dict | bool):
+        raise ValueError("a schema is an object, true or false")
+    if loop := find_cycle(_references(schema)):
+        raise ValueError(f"its references go round for ever: {' -> '.join(loop)}")
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=_refuse)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise ValueError(str(error).partition("\n")[0]) from None
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise ValueError("only references within the schema are allowed")
+
+
+def _references(schema: Json) -> dict[str, list[str]]:
+    """For each place in a schema, the references that apply to the very same value."""
+    return {place: list(_in_place(node)) for place, node in _places(schema, "#")}
+
+
+def _places(node: Json, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(node, dict):
+        yield place, node
+    if isinstance(node, dict | list):
+        for key, item in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _places(item, f"{place}/{str(key).replace('~', '~0').replace('/', '~1')}")
+
+
+def _in_place(node: Json) -> Iterator[str]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _in_place(item)
+    elif isinstance(node, dict):
+        if isinstance(node.get("$ref"), str):
+            yield unquote(node["$ref"])
+        yield from _in_place([node.get(key) for key in ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")])
