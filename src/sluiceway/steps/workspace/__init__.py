@@ -1,0 +1,1 @@
+"""The files that agents work on: snapshots, turns, recovery, permissions, and proof that expires."""
