@@ -1,0 +1,1 @@
+"""Task graphs: Python functions wired by their dependencies."""

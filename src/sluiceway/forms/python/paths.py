@@ -1,0 +1,94 @@
+"""Follows a use of a name into the object that it names, to find the part that counts. No user code runs here."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from sluiceway.forms.python.project import Project
+from sluiceway.forms.python.uses import ANY, Hop, Use
+
+MISSING = "<missing>"
+WRITTEN = "<only written to>"
+
+_DICTS = frozenset({dict, defaultdict, OrderedDict, Counter})
+_SEQUENCES = frozenset({list, tuple, deque})
+_SINKS = _DICTS | _SEQUENCES | {set, bytearray, str, int, float, bool, type(None)}
+_UNKNOWN: Any = object()
+
+
+def reached(value: Any, use: Use, project: Project) -> Any:
+    """The part of `value` that can change the outcome of a use."""
+    for at, hop in enumerate(use.path):
+        if (part := _hop(value, hop, project)) is _UNKNOWN or part is MISSING:
+            if use.writes and _only_written(value, use.path[at:], use.writes, project):
+                return WRITTEN
+            # An item that is missing from a defaultdict or a Counter is made by it, so that counts whole.
+            return MISSING if part is MISSING and (type(value) is dict or hop[0] == ".") else value
+        value = part
+    if use.writes is None:
+        return value
+    if _only_written(value, (), use.writes, project):
+        return WRITTEN
+    method = _attribute(value, use.writes, project) if use.writes.isidentifier() else _UNKNOWN
+    return value if method is _UNKNOWN else method
+
+
+def _hop(value: Any, hop: Hop, project: Project) -> Any:
+    how, key = hop
+    if how == ".":
+        return _attribute(value, key, project)
+    if hop != ANY and type(value) in _DICTS:
+        return value.get(key, MISSING)
+    if how == "[]" and type(value) in _SEQUENCES and type(key) is int and key < len(value):
+        return value[key]
+    return _UNKNOWN
+
+
+def _attribute(value: Any, name: str, project: Project) -> Any:
+    cls = type(value)
+    if cls is ModuleType:
+        lazy = "__getattr__" in vars(value)
+        return vars(value).get(name, _UNKNOWN if lazy else MISSING) if project.owns(value.__name__) else _UNKNOWN
+    if isinstance(value, type) or isinstance(_declared(cls, "__getattribute__"), FunctionType):
+        return _UNKNOWN
+    declared = _declared(cls, name)
+    if isinstance(declared, MemberDescriptorType):
+        return getattr(value, name, MISSING) if project.owns(cls.__module__) else _UNKNOWN
+    if hasattr(type(declared), "__set__"):
+        return _UNKNOWN
+    if name in (fields := _fields(value)) and (project.owns(cls.__module__) or cls.__name__.endswith("Namespace")):
+        return fields[name]
+    if isinstance(declared, FunctionType) and project.owns(declared.__module__, declared.__code__.co_filename):
+        return MethodType(declared, value)
+    return _UNKNOWN
+
+
+def _declared(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def _fields(value: object) -> Any:
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def _only_written(value: Any, path: tuple[Hop, ...], writes: str, project: Project) -> bool:
+    """Whether the write lands in a plain container or field, where no code of anyone's can act on what is there."""
+    cls = type(value)
+    if path:
+        if path[0] == ANY and cls in _DICTS | _SEQUENCES:
+            parts = list(value.values() if cls in _DICTS else value)
+        elif (part := _hop(value, path[0], project)) is _UNKNOWN:
+            held = _declared(value, path[0][1]) if isinstance(value, type) and path[0][0] == "." else None
+            return held is not None and type(held) in _SINKS and _only_written(held, path[1:], writes, project)
+        else:
+            parts = [] if part is MISSING else [part]
+        return all(_only_written(part, path[1:], writes, project) for part in parts)
+    if writes.startswith("."):
+        hooked = isinstance(_declared(cls, "__setattr__"), FunctionType)
+        return not hooked and not isinstance(_declared(cls, writes[1:]), property)
+    return cls in _SINKS or cls.__module__ in ("queue", "_queue") or cls.__name__ in ("StringIO", "BytesIO")

@@ -1,0 +1,92 @@
+"""Which code is the user's own, and so is read, and which is a library's, and so goes by its name."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+
+from sluiceway.forms.python.syntax import parse, shape
+from sluiceway.forms.python.uses import Import, imports_of
+from sluiceway.kernel.digest import digest
+
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_SLUICEWAY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+
+@cache
+def is_standard(filename: str) -> bool:
+    """Whether a file is part of Python or of Sluiceway."""
+    return filename.startswith(("<frozen ", _SLUICEWAY)) or (
+        filename.startswith(_STANDARD) and not _installed(filename)
+    )
+
+
+def _installed(filename: str) -> bool:
+    return "/site-packages/" in filename or "/dist-packages/" in filename
+
+
+class Project:
+    """All code that is not installed, and the installed `packages` that the flow itself is written in."""
+
+    def __init__(self, packages: Iterable[str]) -> None:
+        self._packages = {"__main__", *packages}
+        self._modules: dict[str, tuple[str, list[Import], str]] = {}
+
+    def owns(self, module: str | None, filename: str | None = None) -> bool:
+        module = module or ""
+        if filename is None:
+            scope = getattr(sys.modules.get(module), "__dict__", {})
+            filename = scope.get("__file__") or next(iter(scope.get("__path__") or ()), None)
+        if filename is None:
+            return module.partition(".")[0] not in sys.stdlib_module_names and (
+                module in sys.modules or module.partition(".")[0] not in sys.modules
+            )
+        return not is_standard(filename) and (not _installed(filename) or module.partition(".")[0] in self._packages)
+
+    def imported(self, imports: Iterable[Import], package: str) -> dict[str, str]:
+        """The project's files that some imports would run, each as a digest. Nothing is imported to find out."""
+        found: dict[str, str] = {}
+        pending = [(wanted, package) for wanted in imports]
+        for wanted, within in pending:
+            base = within.rsplit(".", wanted.level - 1)[0] if wanted.level else ""
+            module = ".".join(filter(None, (base, wanted.module)))
+            for name in (module, *(f"{module}.{name}" for name in wanted.names)):
+                for part, filename in self._files(name):
+                    if part not in found:
+                        found[part], more, inside = self._read(part, filename)
+                        pending += [(wanted, inside) for wanted in more]
+        return found
+
+    def _files(self, name: str) -> Iterable[tuple[str, str]]:
+        """The files of a module and of the packages that hold it."""
+        from importlib.machinery import PathFinder
+        from importlib.util import find_spec
+
+        top, *rest = name.split(".")
+        try:
+            spec = find_spec(top)
+        except (ImportError, ValueError):
+            return
+        so_far = top
+        while spec:
+            if spec.origin and spec.origin.endswith(".py"):
+                if not self.owns(so_far, spec.origin):
+                    return
+                yield so_far, spec.origin
+            if not rest or not spec.submodule_search_locations:
+                return
+            so_far += f".{rest[0]}"
+            spec = PathFinder.find_spec(rest.pop(0), list(spec.submodule_search_locations))
+
+    def _read(self, name: str, filename: str) -> tuple[str, list[Import], str]:
+        if name not in self._modules:
+            import ast
+
+            with open(filename, "rb") as file:
+                tree = parse(file.read(), filename)
+            package = name if filename.endswith("__init__.py") else name.rpartition(".")[0]
+            imports = [found for node in ast.walk(tree) for found in imports_of(node)]
+            self._modules[name] = digest("module", shape(tree)), imports, package
+        return self._modules[name]

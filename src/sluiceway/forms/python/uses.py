@@ -1,0 +1,220 @@
+"""What a function does with the names that it is given or finds around it, read from its syntax tree.
+
+To know that a function reads `config["model"]` and only appends to `log` is to know that the rest of `config`, and all
+of `log`, cannot change its result.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+Hop: TypeAlias = tuple[str, Any]
+"""`(".", name)` is an attribute, `("[]", key)` or `("get", key)` a constant key, and `ANY` a key that varies."""
+ANY: Hop = ("*", None)
+
+MUTATORS = frozenset({
+    "add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert", "put", "put_nowait", "remove",
+    "reverse", "sort", "subtract", "update", "write", "writelines",
+})  # fmt: skip
+"""Methods of the standard containers that tell the caller nothing about what they hold."""
+TAKERS = frozenset({"pop", "popleft", "setdefault"})
+"""Those that are as good as mutators when their value is dropped."""
+
+
+class Use(NamedTuple):
+    """`writes` is None for a read. Otherwise it is the method called on what `path` leads to, or one of these:
+
+    "=" when the name itself is updated, "[]" when an item is stored, and ".name" when an attribute is.
+    """
+
+    name: str
+    path: tuple[Hop, ...] = ()
+    writes: str | None = None
+
+
+class Import(NamedTuple):
+    module: str
+    level: int
+    names: tuple[str, ...]
+
+
+class Reading(NamedTuple):
+    """A function's code as a digest, its uses of its parameters and of outer names, and the imports inside it."""
+
+    text: str
+    parameters: Sequence[Use]
+    outer: Sequence[Use]
+    imports: Sequence[Import]
+    decorators: str = ""
+
+
+def scan(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> tuple[list[Use], list[Use], list[Import]]:
+    scope = _Scope([])
+    scope.bound.update(_parameters(node.args))
+    scope.visit_all(node.body if isinstance(node.body, list) else [node.body])
+    parameters = set(_parameters(node.args))
+    own = [use for use in scope.uses if use.name in parameters]
+    return list(dict.fromkeys(own)), list(dict.fromkeys(scope.free() + scope.escaped)), scope.imports
+
+
+def imports_of(node: ast.AST) -> list[Import]:
+    if isinstance(node, ast.Import):
+        return [Import(alias.name, 0, ()) for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        return [Import(node.module or "", node.level, tuple(alias.name for alias in node.names))]
+    return []
+
+
+def _parameters(args: ast.arguments) -> list[str]:
+    return [arg.arg for arg in (*args.posonlyargs, *args.args, *args.kwonlyargs, args.vararg, args.kwarg) if arg]
+
+
+class _Scope(ast.NodeVisitor):
+    """`escaped` holds the uses of names that an inner scope declared global, which no scope between can bind."""
+
+    def __init__(self, imports: list[Import]) -> None:
+        self.imports = imports
+        self.uses: list[Use] = []
+        self.escaped: list[Use] = []
+        self.bound: set[str] = set()
+        self.declared: dict[str, bool] = {}
+
+    def free(self) -> list[Use]:
+        return [use for use in self.uses if use.name not in self.bound or use.name in self.declared]
+
+    def visit_all(self, nodes: Iterable[ast.AST | None]) -> None:
+        for node in filter(None, nodes):
+            self.visit(node)
+
+    def _nested(self, bound: Iterable[str], body: Iterable[ast.AST | None], *, hides: bool = True) -> None:
+        inner = _Scope(self.imports)
+        inner.bound.update(bound)
+        inner.visit_all(body)
+        self.escaped += inner.escaped
+        for use in inner.free() if hides else inner.uses:
+            (self.escaped if inner.declared.get(use.name) else self.uses).append(use)
+
+    def generic_visit(self, node: ast.AST) -> None:
+        if isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+            self.bound.add(node.name)
+        super().generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        pass
+
+    def visit_Name(self, node: ast.Name) -> None:
+        if isinstance(node.ctx, ast.Load):
+            self.uses.append(Use(node.id))
+        else:
+            self.bound.add(node.id)
+
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> None:
+        self.declared.update(dict.fromkeys(node.names, isinstance(node, ast.Global)))
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> None:
+        self.imports += imports_of(node)
+        self.bound.update(alias.asname or alias.name.partition(".")[0] for alias in node.names)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        self.bound.add(node.name)
+        self.visit_all([*node.decorator_list, node.args, node.returns])
+        self._nested(_parameters(node.args), node.body)
+
+    def visit_Lambda(self, node: ast.Lambda) -> None:
+        self.visit(node.args)
+        self._nested(_parameters(node.args), [node.body])
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        self.bound.add(node.name)
+        self.visit_all([*node.decorator_list, *node.bases, *node.keywords])
+        self._nested((), node.body, hides=False)
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> None:
+        first, *rest = node.generators
+        self.visit(first.iter)
+        results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        self._nested((), [first.target, *first.ifs, *rest, *results])
+
+    visit_Nonlocal, visit_ImportFrom, visit_AsyncFunctionDef = visit_Global, visit_Import, visit_FunctionDef
+    visit_SetComp = visit_GeneratorExp = visit_DictComp = visit_ListComp
+
+    def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> None:
+        if isinstance(node.ctx, ast.Load):
+            self._follow(node, None)
+        elif isinstance(node, ast.Attribute):
+            self._follow(node.value, f".{node.attr}")
+        else:
+            self._follow(node.value, "[]")
+            self.visit(node.slice)
+
+    visit_Subscript = visit_Attribute
+
+    def visit_Call(self, node: ast.Call, dropped: bool = False) -> None:
+        method = node.func
+        if isinstance(method, ast.Attribute) and (method.attr in MUTATORS or (dropped and method.attr in TAKERS)):
+            self._follow(method.value, method.attr)
+        elif _lookup(node, "get") and isinstance(node.args[0], ast.Constant):
+            return self._follow(node, None)
+        else:
+            self.visit(method)
+        return self.visit_all([*node.args, *node.keywords])
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        if isinstance(node.value, ast.Call):
+            self.visit_Call(node.value, dropped=True)
+        else:
+            self.visit(node.value)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Name):
+            self.uses.append(Use(node.target.id, (), "="))
+        self.visit_all([node.target, node.value])
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        """`calls[x] = calls.get(x, 0) + 1` is `+=` by another spelling."""
+        (target, *more), value = node.targets, node.value
+        if not more and isinstance(target, ast.Subscript) and isinstance(value, ast.BinOp):
+            old = value.left
+            holder = old.value if isinstance(old, ast.Subscript) else _lookup(old, "get")
+            key = (
+                old.slice
+                if isinstance(old, ast.Subscript)
+                else old.args[0]
+                if isinstance(old, ast.Call) and holder
+                else None
+            )
+            if holder and key and (ast.dump(holder), ast.dump(key)) == (ast.dump(target.value), ast.dump(target.slice)):
+                return self.visit_all([target, value.right, *getattr(old, "args", ())])
+        return self.generic_visit(node)
+
+    def _follow(self, node: ast.expr, writes: str | None) -> None:
+        """Note the chain of attributes and keys that ends at `node`, and visit whatever else is in it."""
+        path: list[Hop] = []
+        while True:
+            if isinstance(node, ast.Attribute):
+                path.append((".", node.attr))
+                node = node.value
+            elif isinstance(node, ast.Subscript):
+                path.append(("[]", node.slice.value) if isinstance(node.slice, ast.Constant) else ANY)
+                self.visit(node.slice)
+                node = node.value
+            elif isinstance(node, ast.Call) and (holder := _lookup(node, "get", "setdefault")):
+                key = node.args[0]
+                path.append(("get", key.value) if isinstance(key, ast.Constant) else ANY)
+                self.visit_all([*node.args, *node.keywords])
+                node = holder
+            else:
+                break
+        if isinstance(node, ast.Name):
+            self.uses.append(Use(node.id, tuple(reversed(path)), writes))
+        else:
+            self.visit(node)
+
+
+def _lookup(node: ast.expr, *methods: str) -> ast.expr | None:
+    """What is looked in, if `node` calls one of these methods with a key."""
+    if isinstance(node, ast.Call) and node.args and isinstance(node.func, ast.Attribute) and node.func.attr in methods:
+        return node.func.value
+    return None
