@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sluiceway.api import gates
-    from sluiceway.api.flow import flow
+    from sluiceway.api.flow import AgentResult, CodeFlow, CommandResult, Context, Reply, RunResult, flow
     from sluiceway.forms.graph.api import (
         STEP_KEY_VERSION,
         Flow,
@@ -23,8 +23,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "STEP_KEY_VERSION",
+    "AgentResult",
+    "CodeFlow",
+    "CommandResult",
+    "Context",
     "Flow",
     "Refusal",
+    "Reply",
+    "RunResult",
     "SluicewayError",
     "StepError",
     "StepResult",
@@ -43,7 +49,7 @@ _HOMES = {
     "forms.graph.api": (
         "STEP_KEY_VERSION", "Flow", "StepResult", "StepState", "TaskDef", "clear_registry", "compute_step_key", "task",
     ),
-    "api.flow": ("flow",),
+    "api.flow": ("AgentResult", "CodeFlow", "CommandResult", "Context", "Reply", "RunResult", "flow"),
     "api.gates": ("gates",),
     "kernel.errors": ("Refusal", "SluicewayError", "StepError"),
     "kernel.values": ("register_codec",),

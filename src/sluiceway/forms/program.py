@@ -50,12 +50,17 @@ class Param(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """How a flow ended. `exit_code` overrides the one that goes with the verdict."""
+    """How a flow ended. `exit_code` overrides the one that goes with the verdict.
+
+    A failure that has neither a `kind` of its own nor a `step` is put down to every step that failed.
+    """
 
     verdict: RunVerdict
     value: Any = None
     detail: str = ""
     exit_code: int | None = None
+    kind: str = ""
+    step: str | None = None
 
 
 class Outline(NamedTuple):
@@ -99,6 +104,10 @@ class Program:
         return {
             name: _convert(param, given[name]) if name in given else param.default for name, param in params.items()
         }
+
+    def title(self, args: Mapping[str, Any]) -> str:
+        """What a run with these arguments is listed as."""
+        return self.name
 
     def workdir(self, cwd: Path, args: Mapping[str, Any]) -> Path:
         """Where a run that is started from `cwd` works."""

@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Attempt:
     """`number` counts a step's attempts over the whole run, resumes included."""
 
-    __slots__ = ("began", "facts", "number", "run", "step")
+    __slots__ = ("began", "facts", "number", "run", "stamp", "step")
 
     def __init__(self, run: Run, step: Step, number: int) -> None:
         self.run = run
@@ -33,6 +33,8 @@ class Attempt:
         self.began = time.monotonic()
         self.facts: dict[str, object] = {}
         """Kept with the step's result, for its `stale` check."""
+        self.stamp = ""
+        """An attempt that only confirms an earlier result sets this to its stamp, so that what follows it stands."""
 
     @property
     def log(self) -> StepLog:

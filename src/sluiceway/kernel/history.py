@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sluiceway.kernel import records as r
-from sluiceway.kernel.budget import Spend
 from sluiceway.kernel.errors import StoreError
 from sluiceway.kernel.values import Json
 
@@ -31,11 +30,14 @@ class AttemptLog:
 class StepLog:
     """All that is known of one step.
 
-    `status` is pending, running, waiting, or that of `result`. `results` and `successes` count every result so far.
+    `status` is pending, running, waiting, dropped, or that of `result`.
+    `results` and `successes` count every result so far,
+    and `order` is the latest one's place among all results of the run.
     """
 
     __slots__ = (
-        "attempts", "directive", "id", "kind", "needs", "result", "results", "reused", "status", "successes", "waiting",
+        "attempts", "directive", "id", "kind", "needs", "order", "result", "results", "reused", "status", "successes",
+        "waiting",
     )  # fmt: skip
 
     def __init__(self, step: str, kind: str) -> None:
@@ -45,7 +47,7 @@ class StepLog:
         self.needs: Sequence[str] = ()
         self.attempts: list[AttemptLog] = []
         self.result: r.Finished | None = None
-        self.results = self.successes = 0
+        self.results = self.successes = self.order = 0
         self.reused = False
         self.directive: r.Directed | None = None
         self.waiting: r.Waiting | None = None
@@ -67,11 +69,16 @@ class History:
         self.began: r.Began | None = None
         self.planned: r.Planned | None = None
         self.ended: r.Ended | None = None
+        self.endings: list[r.Ended] = []
+        self.results = 0
         self.marks: dict[str, Json] = {}
         self.messages: list[r.Received] = []
+        self.fresh_messages: list[r.Received] = []
+        """Those taken since a runner last let go."""
         self.answers: dict[str | None, Json] = {}
         self.spent: list[r.Spent] = []
-        self.seconds = 0.0
+        self.uncharged_seconds = 0.0
+        """What attempts have taken since a runner last let go. A child's time is on the child's own account."""
         self.throttled_until = 0.0
         self.latest: r.Record | None = None
         try:
@@ -80,19 +87,11 @@ class History:
         except (LookupError, TypeError, ValueError) as error:
             raise StoreError(f"the journal is damaged: its records do not fit together ({error!r})") from error
 
-    @property
-    def spend(self) -> Spend:
-        return Spend(
-            sum(call.tokens_in for call in self.spent),
-            sum(call.tokens_out for call in self.spent),
-            sum(call.dollars or 0.0 for call in self.spent),
-            self.seconds,
-            sum(call.dollars is None for call in self.spent),
-        )
-
     def current(self) -> list[StepLog]:
         """The steps, less those that an edit has taken out of the flow."""
-        return [self.steps[step] for step, _, _ in self.planned.steps] if self.planned else list(self.steps.values())
+        if self.planned:
+            return [self.steps[step] for step, _, _ in self.planned.steps]
+        return [log for log in self.steps.values() if log.status != "dropped"]
 
     def apply(self, record: r.Record) -> None:
         _FOLD[type(record)](self, record)
@@ -126,6 +125,10 @@ class History:
             if log.result:
                 log.status, log.reused, log.directive = log.result.status, True, None
 
+    def _dropped(self, record: r.Dropped) -> None:
+        for step in record.steps:
+            self.steps[step].status, self.steps[step].waiting = "dropped", None
+
     def _started(self, record: r.Started) -> None:
         log = self._step(record.step, record.kind)
         if log.attempts and log.attempts[-1].parked and log.attempts[-1].start.attempt == record.attempt:
@@ -148,9 +151,10 @@ class History:
         log.status, log.waiting = "waiting", record
 
     def _retried(self, record: r.Retried) -> None:
-        self.steps[record.step].attempts[-1].end = record
-        self.seconds += record.seconds
-        if record.draws_on == "later":
+        log = self.steps[record.step]
+        log.attempts[-1].end = record
+        self.uncharged_seconds += record.seconds if log.kind != "dispatch" else 0
+        if record.draws_on == "later" and log.kind not in ("slack", "github", "mcp"):
             self.throttled_until = max(self.throttled_until, record.again)
 
     def _finished(self, record: r.Finished) -> None:
@@ -161,13 +165,15 @@ class History:
         log.status, log.result = record.status, record
         log.directive = log.waiting = None
         log.results += 1
-        self.seconds += record.seconds
+        log.order = self.results = self.results + 1
+        self.uncharged_seconds += record.seconds if log.kind != "dispatch" else 0
         if record.status == "succeeded":
             log.successes += 1
             self.by_key[record.key] = record
 
     def _received(self, record: r.Received) -> None:
         self.messages.append(record)
+        self.fresh_messages.append(record)
         if record.kind == "answer":
             self.answers[record.topic] = record.body
 
@@ -175,7 +181,8 @@ class History:
         self.marks[record.name] = record.value
 
     def _ended(self, record: r.Ended) -> None:
-        self.ended = record
+        self.ended, self.fresh_messages, self.uncharged_seconds = record, [], 0.0
+        self.endings.append(record)
 
 
 _FOLD: dict[type, Any] = {cls: getattr(History, f"_{name}") for cls, name in r.NAMES.items() if cls is not r.Output}

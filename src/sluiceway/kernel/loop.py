@@ -39,9 +39,7 @@ def execute(run: Run, step: Step, why: str = "", brake: threading.Event | None =
     """
     if run.dry:
         run.forecast[step.id] = why
-        parked = Parked()
-        parked.news = run.news
-        raise parked
+        raise Parked(news=run.news)
     news = run.news
     if step.stoppable:
         run.count_stoppable(+1)
@@ -118,7 +116,9 @@ class _Loop:
 
     def _judge(self, attempt: Attempt) -> Outcome:
         for gate in self.step.gates:
-            kind, passed, detail = gate(attempt, self.value)
+            if (verdict := gate(attempt, self.value)) is None:
+                continue
+            kind, passed, detail = verdict
             self.verdicts = (*self.verdicts, (kind, passed, self.run.mask(detail)))
             if not passed:
                 raise StepError("verification_failed", f"gate {kind} failed: {detail}", "attempt")
@@ -216,8 +216,9 @@ class _Loop:
         key = step.key
         attempts = len(attempt.log.streak(key)) if attempt else 0
         facts = run.dump(attempt.facts) if attempt and attempt.facts else None
+        stamp = attempt.stamp if attempt and attempt.stamp and status == "succeeded" else new_stamp()
         record = Finished(
-            step.id, step.kind, status, key if stored else "", new_stamp(), run.clock.now(), self._seconds(),
+            step.id, step.kind, status, key if stored else "", stamp, run.clock.now(), self._seconds(),
             data, self.verdicts, reason, message, facts,
         )  # fmt: skip
         run.record(record, sync=True)

@@ -49,6 +49,12 @@ class Reused(NamedTuple):
     steps: Sequence[str]
 
 
+class Dropped(NamedTuple):
+    """The flow no longer leads to these steps. Their results are kept, in case it comes to them again."""
+
+    steps: Sequence[str]
+
+
 class Started(NamedTuple):
     """An attempt began, or a parked one went on. `why` says why an earlier result was not reused."""
 
@@ -140,7 +146,10 @@ class Marked(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """The runner let go. `seconds` is what its attempts took, added up."""
+    """The runner let go. `seconds` is what attempts have taken since one last did.
+
+    A failure names the `step` that caused it, or else has a `kind` of its own.
+    """
 
     at: float
     phase: Phase
@@ -149,6 +158,9 @@ class Ended(NamedTuple):
     detail: str = ""
     ready_at: float | None = None
     seconds: float = 0.0
+    kind: str = ""
+    step: str | None = None
+    exit_code: int | None = None
 
 
 class Output(NamedTuple):
@@ -165,6 +177,7 @@ Record: TypeAlias = (
     | Planned
     | Directed
     | Reused
+    | Dropped
     | Started
     | Noted
     | Spent

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from sluiceway.kernel import values
@@ -54,6 +55,8 @@ class Run:
         self.cancelled = threading.Event()
         self.pausing = False
         """When set, running attempts finish and no more start."""
+        self.held = ExitStack()
+        """What steps keep open between them. It is closed when the runner lets go."""
         self._journal = None if dry else journal
         self._writer = Writer(journal) if journal and not dry else None
         self._encodes = journal is not None or dry

@@ -23,7 +23,8 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-Gate = Callable[["Attempt", Any], Verdict]
+Gate = Callable[["Attempt", Any], Verdict | None]
+"""Gives None for a result that it does not apply to."""
 
 
 class Retry(NamedTuple):

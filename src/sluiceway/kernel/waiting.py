@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from sluiceway.kernel.errors import Halt
+from sluiceway.kernel.errors import Halt, Interrupted
 
 if TYPE_CHECKING:
     from sluiceway.kernel.run import Run
@@ -44,12 +44,12 @@ class Wait(NamedTuple):
 
 
 class Parked(Halt):
-    """Raised by a step that must wait, and by a run once all of its steps must."""
+    """Raised by a step that must wait, and by a run once all of its steps must. `news` is the last that they saw."""
 
-    def __init__(self, *waits: Wait) -> None:
+    def __init__(self, *waits: Wait, news: int = -1) -> None:
         super().__init__()
         self.waits = waits
-        self.news = -1
+        self.news = news
 
 
 class Waitlist(Generic[T]):
@@ -81,11 +81,12 @@ class Waitlist(Generic[T]):
         run = self._run
         while True:
             run.bell.clear()
-            run.check()
+            if run.pausing or run.cancelled.is_set():
+                raise Interrupted
             if due := self.due():
                 return due
             waits = [wait for _, parked in self._entries for wait in parked.waits]
             horizon = run.clock.now() + run.patience
             if not any(not wait.person and (wait.until or float("inf")) <= horizon for wait in waits):
-                raise Parked(*waits)
+                raise Parked(*waits, news=min((parked.news for _, parked in self._entries), default=-1))
             run.clock.wait(run.bell, min((wait.until for wait in waits if wait.until is not None), default=None))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from msgspec import Struct
+
+_SECRET_NAME = re.compile("token|key|secret|password|auth|credential|cookie", re.IGNORECASE)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class McpServer(Struct, forbid_unknown_fields=True, frozen=True):
@@ -16,6 +20,11 @@ class McpServer(Struct, forbid_unknown_fields=True, frozen=True):
     url: str | None = None
     headers: dict[str, str] = {}
 
+    @property
+    def variables(self) -> list[str]:
+        """The variables that it needs: those in `env`, and each `${NAME}` in `headers`."""
+        return [*self.env, *_VARIABLE.findall(" ".join(self.headers.values()))]
+
 
 class Config(Struct, forbid_unknown_fields=True, frozen=True):
     """`models` is an exact allowlist: absent allows any model, and empty allows none."""
@@ -26,3 +35,15 @@ class Config(Struct, forbid_unknown_fields=True, frozen=True):
     mcp: dict[str, McpServer] = {}
     deploy: dict[str, Any] | None = None
     plugins: list[Any] = []
+
+    @property
+    def credentials(self) -> list[str]:
+        """The servers' variables that are treated as secrets."""
+        servers = self.mcp.values()
+        return [name for it in servers for name in it.variables if name not in it.env or _SECRET_NAME.search(name)]
+
+    @property
+    def written_secrets(self) -> list[str]:
+        """Credentials that are written out in headers. A run's copy of the file has them masked."""
+        headers = [header for server in self.mcp.values() for header in server.headers.items()]
+        return [value for name, value in headers if _SECRET_NAME.search(name) and not _VARIABLE.search(value)]

@@ -66,12 +66,9 @@ class Frame(NamedTuple):
             **traits,
         )
 
-    def _judge(self, site: Site, cwd: Path, gate: Gate | Check, attempt: Attempt, value: Any) -> Verdict:
+    def _judge(self, site: Site, cwd: Path, gate: Gate | Check, attempt: Attempt, value: Any) -> Verdict | None:
         if isinstance(gate, Check):
-            return Verdict(gate.type, *gate.judge(attempt, value))
+            return Verdict(gate.type, *found) if (found := gate.judge(attempt, value)) else None
         # Gates see what is stored, so their evidence cannot hold part of a secret.
         result = Result(attempt.step.kind, plain(attempt.run.dump(value)))
-        try:
-            return Verdict(gate.type, *gate.judge(Case(site, attempt, result, cwd, self.bound or {})))
-        except LookupError as missing:
-            return Verdict(gate.type, False, str(missing))
+        return Verdict(gate.type, *gate.verdict(Case(site, attempt, result, cwd, self.bound or {})))

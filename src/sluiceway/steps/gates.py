@@ -37,7 +37,7 @@ class Case(NamedTuple):
         return as_text(self.result.at(route)) if route else self.result.text
 
 
-class Gate(Struct, tag_field="type", forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+class Gate(Struct, tag_field="type", forbid_unknown_fields=True, omit_defaults=True):
     """A named gate."""
 
     @property
@@ -60,6 +60,12 @@ class Gate(Struct, tag_field="type", forbid_unknown_fields=True, frozen=True, om
     def judge(self, case: Case) -> Judgement:
         """May raise LookupError for a path that is not in the output, which fails the gate."""
         raise NotImplementedError
+
+    def verdict(self, case: Case) -> Judgement:
+        try:
+            return self.judge(case)
+        except LookupError as missing:
+            return False, str(missing)
 
 
 class ExitCode(Gate, tag="exit_code"):
@@ -255,11 +261,11 @@ GATES: dict[str, type[Gate]] = {cls.__struct_config__.tag: cls for cls in AnyGat
 
 
 class Check(NamedTuple):
-    """A gate written in Python. `judge` is given the step's value as its action returned it."""
+    """A gate written in Python. `judge` is given the step's value as its action returned it, and may abstain."""
 
     type: str
     identity: Json
-    judge: Callable[[Attempt, Any], Judgement]
+    judge: Callable[[Attempt, Any], Judgement | None]
 
 
 def parse_gate(data: Mapping[str, Any]) -> Gate:

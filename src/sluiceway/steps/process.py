@@ -33,13 +33,21 @@ class Exit(NamedTuple):
     stderr: str
 
 
+class Feed:
+    """What a process is still to be sent. In a dialogue `on_line` adds to it, and says when it has `ended`."""
+
+    def __init__(self, data: bytes = b"", *, ended: bool = True) -> None:
+        self.unsent = bytearray(data)
+        self.ended = ended
+
+
 def run_process(
     attempt: Attempt,
     argv: Sequence[str],
     *,
     cwd: Path,
     env: Mapping[str, str],
-    stdin: bytes = b"",
+    stdin: bytes | Feed = b"",
     timeout: float | None = None,
     on_timeout: Retryable = "never",
     on_line: Callable[[str], None] | None = None,
@@ -69,7 +77,7 @@ def run_process(
 
     try:
         ownership.claim(attempt, process.pid)
-        _pump(process, stdin, out, err, tick)
+        _pump(process, stdin if isinstance(stdin, Feed) else Feed(stdin), out, err, tick)
         out.take(b"")
         err.take(b"")
     except BaseException:
@@ -158,25 +166,26 @@ class _Lines(_Reader):
             self._on_line(line)
 
 
-def _pump(process: subprocess.Popen[bytes], stdin: bytes, out: _Reader, err: _Reader, tick: Callable[[], None]) -> None:
+def _pump(process: subprocess.Popen[bytes], feed: Feed, out: _Reader, err: _Reader, tick: Callable[[], None]) -> None:
     assert process.stdout and process.stderr
-    unsent = memoryview(stdin)
+    stdin = process.stdin
     give_up = float("inf")
     with selectors.PollSelector() as pipes:
         pipes.register(process.stdout, selectors.EVENT_READ, out)
         pipes.register(process.stderr, selectors.EVENT_READ, err)
-        if process.stdin:
-            os.set_blocking(process.stdin.fileno(), False)
-            pipes.register(process.stdin, selectors.EVENT_WRITE)
+        if stdin:
+            os.set_blocking(stdin.fileno(), False)
         while pipes.get_map() and time.monotonic() < give_up:
+            if stdin and not stdin.closed and stdin not in pipes.get_map():
+                if feed.unsent:
+                    pipes.register(stdin, selectors.EVENT_WRITE)
+                elif feed.ended:
+                    stdin.close()
             for key, _ in pipes.select(_TICK):
                 if key.data and (data := os.read(key.fd, 2**20)):
                     key.data.take(data)
-                elif key.data:
+                elif key.data or not _send(key.fd, feed.unsent):
                     pipes.unregister(key.fd)
-                elif process.stdin and not (unsent := _feed(key.fd, unsent)):
-                    pipes.unregister(key.fd)
-                    process.stdin.close()
             tick()
             if process.poll() is not None:
                 give_up = min(give_up, time.monotonic() + _DRAIN_SECONDS)
@@ -186,17 +195,21 @@ def _pump(process: subprocess.Popen[bytes], stdin: bytes, out: _Reader, err: _Re
         for key in pipes.get_map().values():
             if key.data:
                 threading.Thread(target=_discard, args=(os.fdopen(os.dup(key.fd), "rb", 0),), daemon=True).start()
+    if stdin:
+        stdin.close()
     pause = 1e-5
     while process.poll() is None:
         tick()
         time.sleep(pause := min(_TICK, pause * 2))
 
 
-def _feed(fd: int, unsent: memoryview) -> memoryview:
+def _send(fd: int, unsent: bytearray) -> bool:
+    """Whether any is left."""
     try:
-        return unsent[os.write(fd, unsent) :]
+        del unsent[: os.write(fd, unsent)]
     except BrokenPipeError:
-        return unsent[:0]
+        unsent.clear()
+    return bool(unsent)
 
 
 def _discard(pipe: IO[bytes]) -> None:

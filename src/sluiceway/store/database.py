@@ -54,7 +54,17 @@ CREATE TABLE spending (
     seconds DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX spending_by_run ON spending (run);
-CREATE INDEX spending_by_flow ON spending (flow, at)
+CREATE INDEX spending_by_flow ON spending (flow, at);
+CREATE TABLE watchers (run BIGINT NOT NULL, watcher BIGINT NOT NULL, PRIMARY KEY (run, watcher));
+CREATE TABLE notes (
+    id {serial},
+    origin TEXT NOT NULL UNIQUE,
+    scope TEXT NOT NULL,
+    agent TEXT,
+    topic TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    note TEXT NOT NULL
+)
 """
 """A row of `journal` is one commit. Its position is the run's id times 2**32 plus a count, so one index serves all."""
 
@@ -79,6 +89,9 @@ class Database(Protocol):
 
     def execute(self, sql: str, parameters: Sequence[object] = (), *, sync: bool = False) -> int:
         """The number of rows changed. Outside a transaction this commits, and `sync` waits for the disk."""
+
+    def match_notes(self, words: Sequence[str], *, detail: bool) -> tuple[str, str]:
+        """A query, and its parameter, for the `id` and `rank` (lowest is best) of notes with any of the words."""
 
     def transaction(self, *, sync: bool) -> AbstractContextManager[None]: ...
     def lease(self, run: int) -> Lease: ...

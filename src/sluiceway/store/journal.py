@@ -9,13 +9,20 @@ from typing import Any
 from zlib import crc32
 
 from sluiceway.kernel.errors import StoreError
-from sluiceway.kernel.records import Began, Ended, Marked, Output, Received, Record, Spent, from_row, to_row
+from sluiceway.kernel.records import Began, Ended, Marked, Output, Received, Record, Spent, Waiting, from_row, to_row
 from sluiceway.kernel.values import Json
 from sluiceway.store import blobs
 from sluiceway.store.database import Database, Lease, positions
 
 Statement = tuple[str, Sequence[object]]
-_SUMMARIZED = frozenset({Began, Ended, Marked, Received, Spent})
+_SUMMARIZED = frozenset({Began, Ended, Marked, Received, Spent, Waiting})
+
+TELL_WATCHERS = (
+    "INSERT INTO inbox (run, kind, topic, body) SELECT watcher, 'child', id || '@' || epoch, CAST(id AS TEXT) "
+    "FROM watchers JOIN runs ON id = run WHERE id = ? AND phase IN ('finished', 'stopped') ON CONFLICT DO NOTHING"
+)
+"""Tells the runs that wait for a run, once, that it is over. It goes in the commit that ends the run and in the one
+that begins each wait, so whichever comes second delivers the news."""
 
 
 def read_records(db: Database, run: int, start: int = 0) -> tuple[list[Record], int]:
@@ -119,6 +126,11 @@ class SqlJournal:
             case Ended(at=at, phase=phase, verdict=verdict, ready_at=ready_at, seconds=seconds):
                 yield update("phase = ?, verdict = ?, ready_at = ?, updated = ?", phase, verdict, ready_at, at)
                 yield charge(at, 0, 0, 0.0, seconds)
+                yield TELL_WATCHERS, (self._run,)
+            case Waiting(runs=runs):
+                for run in runs:
+                    yield "INSERT INTO watchers VALUES (?, ?) ON CONFLICT DO NOTHING", (run, self._run)
+                    yield TELL_WATCHERS, (run,)
             case Marked(name="state", value=state, at=at):
                 yield update("state = ?, updated = ?", state, at)
             case Received(number=number):

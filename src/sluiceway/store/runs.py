@@ -16,7 +16,7 @@ from sluiceway.kernel.history import History
 from sluiceway.kernel.records import Began, Output, Phase, Received, Record, RunVerdict
 from sluiceway.kernel.values import Json
 from sluiceway.store.database import Database, positions
-from sluiceway.store.journal import SqlJournal, parse, read_inbox, read_records
+from sluiceway.store.journal import TELL_WATCHERS, SqlJournal, parse, read_inbox, read_records
 
 _FAMILY = (
     "WITH RECURSIVE family(id) AS "
@@ -108,6 +108,15 @@ class Store:
     def children(self, run: int) -> list[Summary]:
         return self.select("parent = ?", (run,))[::-1]
 
+    def ancestors(self, run: Summary) -> Iterator[Summary]:
+        """Its parent, and so on up."""
+        while run.parent is not None and (parent := self.get(run.parent)):
+            yield (run := parent)
+
+    def watchers(self, run: int) -> list[Summary]:
+        """The runs that have waited for this one."""
+        return self.select("id IN (SELECT watcher FROM watchers WHERE run = ?)", (run,))
+
     def own(self, run: int) -> SqlJournal | None:
         """Become the run's one owner, unless it has a living one."""
         lease = self.db.lease(run)
@@ -162,7 +171,7 @@ class Store:
     def flow_spend(self, flow: str, since: float) -> Spend:
         """What a flow's runs and their descendants have spent since a moment."""
         family = _FAMILY.replace("id = ?", "flow = ?")
-        where = "WHERE at >= ? AND (flow = ? OR (seconds = 0 AND run IN (SELECT id FROM family)))"
+        where = "WHERE at >= ? AND (flow = ? OR run IN (SELECT id FROM family))"
         return self._spend(f"{family}{_TOTALS}{where}", (flow, since, flow))
 
     def _spend(self, sql: str, parameters: Sequence[object]) -> Spend:
@@ -174,6 +183,9 @@ class Store:
         with self.db.transaction(sync=True):
             for table in ("journal", "output"):
                 self.db.execute(f"DELETE FROM {table} WHERE position BETWEEN ? AND ?", positions(run))
+            self.db.execute("UPDATE runs SET phase = 'stopped' WHERE id = ?", (run,))
+            self.db.execute(TELL_WATCHERS, (run,))
+            self.db.execute("DELETE FROM watchers WHERE ? IN (run, watcher)", (run,))
             self.db.execute("DELETE FROM inbox WHERE run = ?", (run,))
             self.db.execute("DELETE FROM runs WHERE id = ?", (run,))
             if self.db.execute("DELETE FROM blob_users WHERE run = ?", (run,)):

@@ -22,6 +22,12 @@ _ADVICE = {
     "SQLITE_CANTOPEN": "Check its permissions, or set FLOW_HOME to another folder",
     "SQLITE_BUSY": "Another program has kept it locked for a minute. Close that, then resume",
 }
+_NOTE_INDEX = (
+    "CREATE VIRTUAL TABLE note_index USING fts5(topic, detail, content=notes, content_rowid=id, "
+    "tokenize='porter unicode61 remove_diacritics 2')",
+    "CREATE TRIGGER index_note AFTER INSERT ON notes BEGIN "
+    "INSERT INTO note_index (rowid, topic, detail) VALUES (new.id, new.topic, new.detail); END",
+)
 _DAMAGED = "It is damaged. Restore it from a backup, or move it aside to start a new one"
 
 
@@ -53,7 +59,7 @@ class Sqlite:
                 self.query("PRAGMA journal_mode = WAL")
                 tables = TABLES.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT", key="INTEGER PRIMARY KEY")
                 with self.transaction(sync=True):
-                    for statement in (*tables.split(";"), f"PRAGMA user_version = {FORMAT}"):
+                    for statement in (*tables.split(";"), *_NOTE_INDEX, f"PRAGMA user_version = {FORMAT}"):
                         self.execute(statement)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
@@ -86,6 +92,11 @@ class Sqlite:
             finally:
                 if self._connection.in_transaction:
                     self._connection.rollback()
+
+    def match_notes(self, words: Sequence[str], *, detail: bool) -> tuple[str, str]:
+        any_word = " OR ".join(f'"{word}"' for word in words)
+        sql = "SELECT rowid AS id, bm25(note_index, 2, 1) AS rank FROM note_index WHERE note_index MATCH ?"
+        return sql, any_word if detail else f"topic: ({any_word})"
 
     def lease(self, run: int) -> FileLock:
         return FileLock(self._home / "locks" / str(run))
