@@ -19,6 +19,7 @@ T = TypeVar("T")
 MAX_DEPTH = 100
 MAX_VALUES = 500_000
 MAX_TEXT = 64 * 2**20
+MAX_FAULTS = 20
 
 Key: TypeAlias = str | int
 Place: TypeAlias = tuple[int, str | None]
@@ -36,7 +37,8 @@ class Document(NamedTuple):
 
     path: Path
     data: Any
-    places: dict[int, dict[Key, Place]]
+    places: dict[int, tuple[object, dict[Key, Place]]]
+    """By the id of each mapping and list, which is kept here so that no other object can get that id."""
     kind: str = "invalid_spec"
 
     def at(self, *route: Key) -> Any:
@@ -74,16 +76,19 @@ class Document(NamedTuple):
 
         try:
             return msgspec.convert(self.at(*route), shape)
-        except (msgspec.ValidationError, UnicodeError):
+        except msgspec.ValidationError:
             from sluiceway.forms.fitting import fit
 
             return fit(self, shape, route)
+
+    def places_in(self, node: object) -> dict[Key, Place]:
+        return found[1] if (found := self.places.get(id(node))) else {}
 
     def _follow(self, route: tuple[Key, ...]) -> tuple[Any, Place]:
         node = self.data
         place: Place = (1, None)
         for key in route:
-            if (found := self.places.get(id(node), {}).get(key)) is None:
+            if (found := self.places_in(node).get(key)) is None:
                 return None, place
             node, place = node[key], found
         return node, place
@@ -105,9 +110,8 @@ class _Malformed(Exception):
 
 class _Builder:
     def __init__(self) -> None:
-        self.places: dict[int, dict[Key, Place]] = {}
+        self.places: dict[int, tuple[object, dict[Key, Place]]] = {}
         self.anchors: dict[str, tuple[Any, str | None, int, int, int]] = {}
-        self.kept: list[Any] = []  # `places` goes by id, so no container may be freed while others are being made.
         self.values = self.characters = self.deepest = 0
 
     def build(self, events: Iterator[_Event]) -> Any:
@@ -190,12 +194,11 @@ class _Builder:
         for other in merged:
             for key in other:
                 if key not in mapping:
-                    mapping[key], places[key] = other[key], self.places[id(other)][key]
+                    mapping[key], places[key] = other[key], self.places[id(other)][1][key]
         return mapping
 
     def _track(self, container: object) -> dict[Key, Place]:
-        self.kept.append(container)
-        return self.places.setdefault(id(container), {})
+        return self.places.setdefault(id(container), (container, {}))[1]
 
 
 _TOO_DEEP = f"values are nested more deeply than the limit of {MAX_DEPTH} levels. Flatten them."
@@ -242,7 +245,10 @@ def _json_events(text: str) -> Iterator[_Event]:
     for found in re.finditer(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[-+.\w]+', text):
         token = found[0]
         if token[0] == '"':
-            yield "quoted", json.loads(token) if "\\" in token else token[1:-1], None, line
+            value = json.loads(token) if "\\" in token else token[1:-1]
+            if "\\u" in token and re.search("[\ud800-\udfff]", value):
+                raise _Malformed("a \\u escape here is half of a character. Complete it, or remove it.", line)
+            yield "quoted", value, None, line
         elif token == "\n":
             line += 1
         else:

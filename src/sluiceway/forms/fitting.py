@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
-from sluiceway.forms.documents import Document, Key
+from sluiceway.forms.documents import MAX_FAULTS, Document, Key
 from sluiceway.kernel.errors import Diagnostic, Refusal, did_you_mean
 from sluiceway.steps.results import brief
 
@@ -40,7 +40,7 @@ def fit(document: Document, shape: Any, route: tuple[Key, ...]) -> Any:
         raise Refusal(*fitter.faults)
     try:
         return msgspec.convert(value, shape)
-    except (msgspec.ValidationError, UnicodeError) as error:
+    except msgspec.ValidationError as error:
         raise document.refusal(f"{_name(route)} is not valid: {error}", *route) from None
 
 
@@ -112,6 +112,8 @@ class _Fitter:
 
     def _fault(self, message: str, route: tuple[Key, ...]) -> None:
         self.faults.append(self.document.diagnostic(message, *route))
+        if len(self.faults) >= MAX_FAULTS:
+            raise Refusal(*self.faults)
 
 
 def _options(shape: types.Type) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Step files: a fixed plan of steps, in YAML or JSON."""

@@ -1,0 +1,52 @@
+"""A step file as a program. What runs or checks its steps is imported only then, so that validating is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sluiceway.forms.documents import Document
+from sluiceway.forms.program import Ending, Outline, Program, Source
+from sluiceway.forms.stepfile.plan import Plan, read_plan
+from sluiceway.forms.stepfile.spec import Trigger
+from sluiceway.kernel.errors import Diagnostic
+
+if TYPE_CHECKING:
+    from sluiceway.kernel.run import Run
+    from sluiceway.steps.site import Site
+
+
+def load(source: Source, document: Document) -> Program:
+    return StepFileProgram(source, read_plan(document))
+
+
+class StepFileProgram(Program):
+    form = "stepfile"
+
+    def __init__(self, source: Source, plan: Plan) -> None:
+        self.source, self.plan = source, plan
+        self.name = plan.header.name or source.path.stem.removesuffix(".flow")
+        self.description = plan.header.description
+        self.params, self.budget, self.warnings = plan.params, plan.budget, plan.warnings
+        self.secrets = sorted({name for entry in plan.entries.values() for name in entry.spec.secrets})
+        self.triggers: Sequence[Trigger] = plan.header.triggers
+
+    def check(self, site: Site) -> list[Diagnostic]:
+        from sluiceway.forms.stepfile.preflight import check
+
+        return check(self.plan, site)
+
+    def describe(self, site: Site) -> dict[str, Any]:
+        from sluiceway.forms.stepfile.preflight import describe
+
+        return describe(self.plan, site)
+
+    def outline(self) -> Outline:
+        entries = self.plan.entries.values()
+        edges = [(need, entry.id, "") for entry in entries for need in entry.needs]
+        return Outline({entry.id: entry.kind for entry in entries}, edges)
+
+    def drive(self, run: Run, site: Site, args: Mapping[str, Any]) -> Ending:
+        from sluiceway.forms.stepfile.driver import drive
+
+        return drive(self.plan, run, site, args)
