@@ -1,0 +1,1 @@
+"""Steps that reach Slack, GitHub, MCP servers and memory."""
