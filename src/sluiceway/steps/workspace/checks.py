@@ -1,0 +1,104 @@
+"""Which of a run's results are proof about its files, and what the journal holds to tell when that expires."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sluiceway.kernel.history import History, StepLog
+from sluiceway.kernel.records import Finished, Marked
+from sluiceway.kernel.run import Run
+from sluiceway.kernel.values import decode, encode
+
+SHOWN = "diff shown"
+"""Names the note of the two snapshots whose diff a question holds."""
+
+_MARK = "workspace"
+_FILE_GATES = ("subprocess_gate", "predicate")
+
+
+class Expiry(NamedTuple):
+    """`since` counts the disturbances before the one that did it. Unless the step `repeats`, only its gates run."""
+
+    since: int
+    repeats: bool
+
+
+class Ledger(NamedTuple):
+    """`snapshot` is the latest of the run's workspace, and `moments` are the last times that the run changed it.
+
+    `disturbances` are the snapshots on either side of each change that was made while no runner held the run.
+    """
+
+    snapshot: str = ""
+    moments: Sequence[float] = ()
+    disturbances: Sequence[Sequence[str]] = ()
+    expired: Mapping[str, Sequence[int]] = {}
+
+    @staticmethod
+    def of(history: History) -> Ledger:
+        return Ledger(*decode(history.marks.get(_MARK, [])))
+
+    def keep(self, run: Run) -> None:
+        if (data := encode(list(self))) != run.history.marks.get(_MARK):
+            run.record(Marked(_MARK, data, run.clock.now()))
+
+    def expiry(self, result: Finished) -> Expiry | None:
+        found = self.expired.get(identify(result))
+        return Expiry(found[0], bool(found[1])) if found else None
+
+
+def identify(result: Finished) -> str:
+    """A check that passes again keeps its stamp, so the stamp alone would not tell the two results apart."""
+    return f"{result.stamp} {result.at}"
+
+
+def has_checks(history: History) -> bool:
+    """Whether the run has, or waits for, any result that could expire."""
+    for log in list(history.steps.values()):
+        if log.attempts and log.kind in ("agent", "human"):
+            return True
+        if (result := log.result) and (_reads_files(result) or (log.kind == "shell" and _is_gated(result))):
+            return True
+    return False
+
+
+def last_success(history: History) -> float:
+    ends = (attempt.end for log in list(history.steps.values()) for attempt in log.attempts)
+    return max((end.at for end in ends if end and not end.reason), default=0.0)
+
+
+def judges(history: History, changed: float) -> list[tuple[Finished, bool]]:
+    """The results that judged the files as the run last `changed` them, each with whether its whole step repeats.
+
+    A step that changed nothing is a check as a whole. Of one that changed files, only the gates are.
+    """
+    logs = [log for log in history.current() if log.result and log.result.status == "succeeded"]
+    first_agent = min((_began(log) for log in logs if log.kind == "agent"), default=float("inf"))
+    asks = any(log.kind == "human" and log.attempts for log in history.current())
+    found: dict[str, tuple[Finished, bool]] = {}
+    for log in sorted(logs, key=lambda log: log.order):
+        result, began = log.result, _began(log)
+        assert result
+        if log.kind == "human":
+            repeats = result.at >= changed and decode(result.value)["answer"] is not False
+        elif log.kind == "shell":
+            repeats = began >= changed and (_is_gated(result) or asks or began > first_agent)
+        else:
+            repeats = began >= changed and bool(result.verdicts) and bool((result.facts or {}).get("reads"))
+        if repeats or (result.at >= changed and _reads_files(result)):
+            # Of a check that a loop makes again and again, only the last counts.
+            found[f"{log.id.rpartition('#')[0] or log.id} {result.key.rpartition('.')[0]}"] = result, repeats
+    return list(found.values())
+
+
+def _began(log: StepLog) -> float:
+    return float(((log.result and log.result.facts) or {}).get("began", 0))
+
+
+def _is_gated(result: Finished) -> bool:
+    return any(kind != "exit_code" for kind, _, _ in result.verdicts)
+
+
+def _reads_files(result: Finished) -> bool:
+    return any(kind in _FILE_GATES for kind, _, _ in result.verdicts)

@@ -1,0 +1,144 @@
+"""One spell of an agent's work, with a snapshot on either side."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.errors import StepError
+from sluiceway.steps.site import Site
+from sluiceway.steps.workspace.changes import Change, changed_at, compare, git_state_differs, names
+from sluiceway.steps.workspace.git import WorkspaceError
+from sluiceway.steps.workspace.policy import Policy
+from sluiceway.steps.workspace.recovery import REPOSITORY, Wreck, undo
+from sluiceway.steps.workspace.rewrite import Rescue, undone_since
+from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
+from sluiceway.steps.workspace.trace import Trace, latest_trace, protected_files, tell
+from sluiceway.steps.workspace.tree import Tree
+
+
+class Shift:
+    def __init__(self, site: Site, policy: Policy, attempt: Attempt, snapshots: Snapshots, cwd: Path) -> None:
+        self.cwd = cwd
+        self.inspecting = False
+        """An attempt was cut short and its edits were kept, so the agent is to go on from there."""
+        self.fresh = False
+        """The edits of earlier attempts are gone."""
+        self.protected = sorted(map(Path, protected_files(site)))
+        self.artifacts: list[str] = []
+        """Once the shift is over: the regular files under `cwd` that the step has created or changed."""
+        self._site, self._policy, self._attempt, self._snapshots = site, policy, attempt, snapshots
+        self._before: Snapshot | None = None
+        self._guarded: Snapshot | None = None
+        self._earlier: Sequence[str] = ()
+
+    def begin(self, tree: Tree, *, afresh: bool = False) -> None:
+        """`afresh` says that the tree is a new copy, which no earlier attempt has worked in."""
+        attempt, carried = self._attempt, Trace(0)
+        if not self.cwd.is_dir():
+            raise StepError("worker_error", f"the step's folder {self.cwd} does not exist")
+        if (found := latest_trace(attempt.log)) and not afresh:
+            last, trace = found
+            if last.start.attempt < attempt.number and last.cut_short:
+                wreck = Wreck(self._snapshots, self._site, attempt, last.start.attempt, trace)
+                self.fresh = wreck.recover(self._policy.recovery, self._forbidden)
+                self.inspecting = not self.fresh
+            if last.end and not last.end.reason:
+                self._earlier = trace.touched
+            else:
+                carried = trace
+        self.fresh |= afresh and found is not None
+        try:
+            self._guarded = self._snapshots.take_files(map(str, self.protected))
+            self._before = self._snapshots.take(tree, check=attempt.run.check)
+        except WorkspaceError as error:
+            if self._policy.permissions.file_globs is not None or self._policy.permissions.access_preset == "readonly":
+                raise WorkspaceError(f"its permissions cannot be checked, because {error}") from error
+            if not (found and not found[1].before):
+                tell(attempt, f"No snapshot was taken, so changes will not be listed and cannot be undone: {error}.")
+        before, guarded = (snapshot.id if snapshot else "" for snapshot in (self._before, self._guarded))
+        self._trace = Trace(time.time(), before, carried.first or before, guarded, touched=carried.touched)
+        self._trace.note(attempt.run, attempt.step.id, sync=True)
+
+    def end(self) -> None:
+        """Record what the agent left. Raises if it broke its permissions, having undone that."""
+        try:
+            breaches = [self._check_protected(), self._check_files()]
+        except WorkspaceError as error:
+            raise StepError("workspace_unavailable", f"what the agent changed cannot be checked: {error}.") from error
+        finally:
+            self._trace._replace(protected="").note(self._attempt.run, self._attempt.step.id)
+        if any(breaches):
+            tell(self._attempt, message := " ".join(filter(None, breaches)))
+            raise StepError("permission_violation", message, "attempt")
+
+    def _check_protected(self) -> str:
+        if self._guarded is None:
+            return ""
+        now = self._snapshots.take_files(self._guarded.picked)
+        if not (paths := [change.path for change in compare(self._snapshots.shadow, self._guarded, now)]):
+            return ""
+        changed = names(f"/{path}" for path in paths)
+        return self._undo(
+            f"{changed} changed, and no agent may change what its run executes", paths, self._guarded, now
+        )
+
+    def _check_files(self) -> str:
+        if (before := self._before) is None:
+            return ""
+        shadow, breach = self._snapshots.shadow, ""
+        after = self._snapshots.take(before.tree, before)
+        changes = compare(shadow, before, after)
+        paths = [change.path for change in self._own(changes)]
+        if not self._policy.writes and git_state_differs(shadow, before, after):
+            paths.append(REPOSITORY)
+        if stray := self._forbidden(before, paths):
+            globs = self._policy.permissions.file_globs
+            rule = f"may change only {', '.join(globs)}" if globs and self._policy.writes else "is read-only"
+            emptied = [c.path for c in changes if c.folder and any(path.startswith(c.path) for path in stray)]
+            breach = self._undo(f"the step {rule}, but {names(stray)} changed", [*stray, *emptied], before, after)
+            after = self._snapshots.take(before.tree, before)
+            changes = compare(shadow, before, after)
+        self._record(before, after, changes)
+        return breach
+
+    def _own(self, changes: list[Change]) -> list[Change]:
+        """Readers share a turn, so one may see the undoing of another's breach."""
+        if self._policy.writes or not changes:
+            return changes
+        assert self._before
+        undone = undone_since(self._snapshots.shadow, self._trace.began)
+        return [change for change in changes if (self._before.root, change.path, change.new) not in undone]
+
+    def _forbidden(self, snapshot: Snapshot, paths: Sequence[str]) -> list[str]:
+        if not self._policy.restricted:
+            return []
+        allows = self._policy.matcher(self.cwd.resolve())
+        files = [path for path in paths if not path.endswith("/") and not allows(os.path.join(snapshot.root, path))]
+        return [*files, REPOSITORY] if REPOSITORY in paths and not self._policy.writes else files
+
+    def _undo(self, breach: str, paths: Sequence[str], before: Snapshot, now: Snapshot) -> str:
+        about = Rescue(self._attempt.step.id, self._attempt.number, "violation", paths)
+        report = undo(self._snapshots, self._site.run, about, before, now)
+        return f"{breach}. That is undone. {report}" if report else f"{breach}."
+
+    def _record(self, before: Snapshot, after: Snapshot, changes: list[Change]) -> None:
+        trace, root = self._trace, Path(before.root)
+        touched = {*trace.touched, *(change.path for change in changes)}
+        if trace.first != before.id:
+            changes = compare(self._snapshots.shadow, self._snapshots.load(trace.first), after)
+        net = [change for change in changes if change.path in touched and not change.folder]
+        written = {change.path for change in net if change.new and stat.S_ISREG(change.new.mode)}
+        # A step that runs again may write the very file that it wrote last time.
+        again = (path for path in self._earlier if (root / path).is_file() and not (root / path).is_symlink())
+        written |= {path for path in again if changed_at(before.root, path) >= trace.began}
+        cwd = self.cwd.resolve()
+        self.artifacts = sorted(str((root / p).relative_to(cwd)) for p in written if (root / p).is_relative_to(cwd))
+        self._trace = trace._replace(after=after.id, touched=sorted({change.path for change in net} | written))
+        self._attempt.facts.update(left=after.id, changed=self._trace.touched, reads=not self._policy.writes)
+        if self._site.watch and not self._policy.worktree:
+            self._site.watch.proof.look(after)
