@@ -43,7 +43,7 @@ class Run:
 
 @dataclass
 class Write:
-    """A call of the agent's own tool for writing files. Codex, which has none that the server can call, uses its shell."""
+    """A call of the agent's own tool for writing files. For Codex it is a shell command."""
 
     path: object
     text: str

@@ -1,0 +1,139 @@
+"""What an agent may touch in one turn. Each adapter puts this to its CLI's own sandbox, or to bubblewrap."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import shlex
+import subprocess
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from sluiceway.steps.ownership import MARK_PREFIX
+from sluiceway.steps.site import CREDENTIALS, Site
+from sluiceway.steps.workspace.policy import Policy
+
+_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)S?(_|$)", re.IGNORECASE)
+_WAYS_INTO_THE_STORE = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_ADDRESS")
+
+BUBBLEWRAP = (
+    "bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc",
+    "--unshare-pid", "--die-with-parent", "--cap-drop", "ALL",
+)  # fmt: skip
+
+
+class Sandbox(NamedTuple):
+    """Commands may write in `writable`, less `protected`, and cannot read `hidden`. `hosts` of None allows any.
+
+    Folders are as fine as a sandbox can cut. `may_write` is exact, for tools that name the file that they change.
+    """
+
+    writable: Sequence[Path]
+    protected: Sequence[Path]
+    hidden: Sequence[Path]
+    hosts: Sequence[str] | None
+    may_write: Callable[[Path], bool]
+
+    def bubblewrap(self) -> list[str]:
+        """The start of a command line that runs a whole program in this sandbox, with the network as it is."""
+        mounts = [(path, ("--bind", str(path), str(path))) for path in self.writable]
+        mounts += [(path, ("--ro-bind", str(path), str(path))) for path in self.protected]
+        argv = [word for _, words in sorted(mounts, key=lambda mount: mount[0]) for word in words]
+        return [*BUBBLEWRAP, *argv, *(word for path in self.hidden for word in ("--tmpfs", str(path))), "--"]
+
+
+def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protected: Iterable[Path] = ()) -> Sandbox:
+    """The sandbox of an agent in `cwd`. It may write its `own` folders whatever its policy says."""
+    cwd, home, own = cwd.resolve(), site.store.home.resolve(), [path.resolve() for path in own]
+    private, work = _private(site), _reach(policy, cwd)
+    git = _git_folder(site, cwd) if policy.writes else None
+    kept = [path.resolve() for path in protected]
+    if git:  # An agent may commit, but not leave a hook or a setting that runs outside the sandbox.
+        kept += [git / "hooks", git / "config"]
+    if within(home, work):
+        kept += [entry for entry in home.iterdir() if not any(path.is_relative_to(entry) for path in own)]
+    allowed = policy.matcher(cwd)
+
+    def may_write(path: Path) -> bool:
+        path = (cwd / path).resolve()
+        if within(path, own):
+            return True
+        in_store = path.is_relative_to(home) and not cwd.is_relative_to(home)
+        return within(path, work) and not in_store and not within(path, kept) and allowed(str(path))
+
+    writable = [*work, *([git] if git else []), *own]
+    # A sandbox puts an empty file in the place of a protected one that is absent, for `git add` to find.
+    present = [path for path in kept if path != private and path.exists() and within(path, writable)]
+    return Sandbox(writable, present, [private], policy.permissions.network_allowlist, may_write)
+
+
+def sealed(site: Site) -> Sandbox:
+    """The sandbox of an `llm` step, for a CLI whose tools cannot all be turned off."""
+    return Sandbox([], [], [_private(site)], [], lambda _: False)
+
+
+def _private(site: Site) -> Path:
+    (folder := site.store.home.resolve() / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def within(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def _reach(policy: Policy, cwd: Path) -> list[Path]:
+    """The fewest folders that hold every file which the policy lets an agent change."""
+    if not policy.writes:
+        return []
+    folders = set()
+    for glob in [glob for glob in policy.permissions.file_globs or () if not glob.startswith("!")] or ["**"]:
+        parts = glob.split("/")
+        fixed = list(takewhile(lambda part: not re.search(r"[*?\[{\\]", part), parts))
+        folder = Path(posixpath.normpath(cwd / "/".join(fixed)))
+        # A file is replaced by renaming another over it, which takes its whole folder.
+        folders.add((folder.parent if fixed == parts and fixed[-1] and not folder.is_dir() else folder).resolve())
+    return [folder for folder in sorted(folders) if not within(folder, folders - {folder})]
+
+
+def _git_folder(site: Site, cwd: Path) -> Path | None:
+    with suppress(OSError):
+        argv = ["git", "rev-parse", "--git-common-dir"]
+        if found := subprocess.run(argv, cwd=cwd, env=site.env, capture_output=True).stdout.rstrip(b"\n"):
+            return (cwd / os.fsdecode(found)).resolve()
+    return None
+
+
+@contextmanager
+def tidied(folders: Iterable[Path], *, make: bool = False) -> Iterator[None]:
+    """Afterwards, remove those of these folders and their parents that are new and empty."""
+    absent = {path for folder in folders for path in (folder, *folder.parents) if not os.path.lexists(path)}
+    try:
+        for folder in sorted(absent) if make else ():
+            folder.mkdir(exist_ok=True)
+        yield
+    finally:
+        for folder in sorted(absent, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def withheld(site: Site, granted: Collection[str]) -> list[str]:
+    """The variables that an agent's commands must not see. Its CLI may need them, to reach a model or a tool."""
+    secret = {*CREDENTIALS, *site.config.credentials, *site.secrets, *filter(_SECRET_NAME.search, site.env)}
+    public = ("FLOW_IDEMPOTENCY_KEY", "GIT_CONFIG_KEY_", MARK_PREFIX)
+    return sorted(name for name in secret & site.env.keys() if name not in granted and not name.startswith(public))
+
+
+def environment(site: Site, env: Mapping[str, str], granted: Collection[str]) -> dict[str, str]:
+    """What the agent's CLI is started with: nothing that opens the store, and no secret of another step."""
+    dropped = {*_WAYS_INTO_THE_STORE, *site.secrets} - {*granted, *CREDENTIALS}
+    return {name: value for name, value in env.items() if name not in dropped}
+
+
+def unset(names: Iterable[str]) -> str:
+    """A line of shell that drops these variables."""
+    return shlex.join(["unset", "--", *filter(str.isidentifier, names)]) + "\n"
