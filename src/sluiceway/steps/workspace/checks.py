@@ -25,11 +25,12 @@ class Expiry(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    """`snapshot` is the latest of the run's workspace, and `moments` are the last times that the run changed it.
+    """The `first` and the latest `snapshot` of a run's workspace, and the last `moments` at which the run changed it.
 
     `disturbances` are the snapshots on either side of each change that was made while no runner held the run.
     """
 
+    first: str = ""
     snapshot: str = ""
     moments: Sequence[float] = ()
     disturbances: Sequence[Sequence[str]] = ()

@@ -135,4 +135,4 @@ class Guard:
     def _merge(self, attempt: Attempt, _: Any) -> Verdict:
         assert self._copy
         with self._turn(writes=True):
-            return Verdict("merged", *self._copy.merge(self._site.run, attempt))
+            return Verdict("merged", *self._copy.merge(self._site, attempt))

@@ -91,7 +91,8 @@ class Proof:
     def _advance(self, ledger: Ledger, now: Snapshot, moments: Iterable[float]) -> Ledger:
         """Two moments are enough: the last that a finished step accounts for, and the last of all."""
         known, settled = [0.0, *ledger.moments, *moments], last_success(self._run.history)
-        return ledger._replace(snapshot=now.id, moments=[max(at for at in known if at <= settled), max(known)])
+        kept = [max(at for at in known if at <= settled), max(known)]
+        return ledger._replace(first=ledger.first or now.id, snapshot=now.id, moments=kept)
 
 
 def _busy_until(history: History, alive: float) -> float:

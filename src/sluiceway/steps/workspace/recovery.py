@@ -34,7 +34,7 @@ def undo(snapshots: Snapshots, run: int, about: Rescue, before: Snapshot, now: S
     heads = [state.head for state in (before.repository, now.repository) if state and moved]
     commit = heads[1] if len(set(heads)) > 1 else ""
     paths_kept = [change.path for change in changes]
-    rescue = save(snapshots, about._replace(snapshot=now.id, base=before.id, paths=paths_kept, commit=commit))
+    rescue = save(snapshots, about._replace(snapshot=now.id, paths=paths_kept, commit=commit))
     if about.why == "violation":
         note_undone(shadow, now.root, changes)
     stuck = rewrite(shadow, Path(now.root), changes)

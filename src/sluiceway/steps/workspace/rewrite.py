@@ -23,7 +23,7 @@ _UNDO_SECONDS = 60.0  # Longer than any undoing takes.
 
 
 class Rescue(NamedTuple):
-    """Files as they were just before they were rewritten: `paths` in `snapshot`. `base` is what replaced them.
+    """Files as they were just before they were rewritten: `paths` in `snapshot`.
 
     `commit` is where HEAD was, if that was moved back.
     """
@@ -33,7 +33,6 @@ class Rescue(NamedTuple):
     why: str
     paths: Sequence[str]
     snapshot: str = ""
-    base: str = ""
     commit: str = ""
     number: int = 0
 

@@ -62,6 +62,8 @@ class Shift:
                 tell(attempt, f"No snapshot was taken, so changes will not be listed and cannot be undone: {error}.")
         before, guarded = (snapshot.id if snapshot else "" for snapshot in (self._before, self._guarded))
         self._trace = Trace(time.time(), before, carried.first or before, guarded, touched=carried.touched)
+        self._trace = self._trace._replace(copy=self._policy.worktree)
+        self._show(self._before)
         self._trace.note(attempt.run, attempt.step.id, sync=True)
 
     def end(self) -> None:
@@ -139,6 +141,11 @@ class Shift:
         cwd = self.cwd.resolve()
         self.artifacts = sorted(str((root / p).relative_to(cwd)) for p in written if (root / p).is_relative_to(cwd))
         self._trace = trace._replace(after=after.id, touched=sorted({change.path for change in net} | written))
-        self._attempt.facts.update(left=after.id, changed=self._trace.touched, reads=not self._policy.writes)
-        if self._site.watch and not self._policy.worktree:
-            self._site.watch.proof.look(after)
+        self._attempt.facts.update(
+            first=trace.first, left=after.id, changed=self._trace.touched, reads=not self._policy.writes
+        )
+        self._show(after)
+
+    def _show(self, snapshot: Snapshot | None) -> None:
+        if snapshot and self._site.watch:
+            self._site.watch.proof.look(snapshot)

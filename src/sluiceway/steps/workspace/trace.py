@@ -21,7 +21,7 @@ class Trace(NamedTuple):
     `protected` files. That one is dropped when they have been checked. `before` is empty if none could be taken.
 
     `touched` is what the attempts at this result have changed. `late` is what had changed too long after a hard kill
-    to be the attempt's work.
+    to be the attempt's work. `copy` says that it had a worktree of its own.
     """
 
     began: float
@@ -31,6 +31,7 @@ class Trace(NamedTuple):
     after: str = ""
     touched: Sequence[str] = ()
     late: Sequence[str] = ()
+    copy: bool = False
 
     def note(self, run: Run, step: str, *, sync: bool = False) -> None:
         """File this under the step's latest attempt. It is not masked, as that would garble its paths."""

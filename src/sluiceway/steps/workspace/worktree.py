@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.digest import digest
+from sluiceway.steps.site import Site
 from sluiceway.steps.workspace import git
 from sluiceway.steps.workspace.changes import UNHELD, Change, Entry, compare, names
 from sluiceway.steps.workspace.git import WorkspaceError
@@ -48,6 +49,10 @@ def _lay_out(shadow: Shadow, snapshot: Snapshot, folder: Path, *how: str) -> Non
     for path in rewrite(shadow, folder, compare(shadow, Snapshot(snapshot.root), snapshot)):
         if not within(path, snapshot.ignored):  # It is too large for a snapshot, and git would miss it.
             shutil.copy2(Path(snapshot.root, path), folder / path)
+
+
+def is_copy(home: Path, uid: str, root: str) -> bool:
+    return root.startswith(str(home.resolve() / "worktrees" / f"{uid}-"))
 
 
 def remove_copies(home: Path, uid: str) -> None:
@@ -95,7 +100,7 @@ class Copy:
         if self._merged or self._new:
             _remove(self.folder)
 
-    def merge(self, run: int, attempt: Attempt) -> tuple[bool, str]:
+    def merge(self, site: Site, attempt: Attempt) -> tuple[bool, str]:
         """Make all of the step's changes in the original, or none. After a conflict the next attempt starts afresh."""
         snapshots, shadow = self._snapshots, self._snapshots.shadow
         if self._new or not (found := latest_trace(attempt.log)) or not found[1].after:
@@ -106,20 +111,23 @@ class Copy:
         theirs = {change.path: change.new for change in compare(shadow, base, now)}
         settled = {change.path: self._reconcile(change, theirs, now) for change in work}
         if conflicts := [change.path for change in work if not settled[change.path] and not change.ignored]:
-            about = Rescue(attempt.step.id, attempt.number, "conflict", list(settled), left.id, found[1].first)
+            about = Rescue(attempt.step.id, attempt.number, "conflict", list(settled), left.id)
             number = save(snapshots, about).number
             _remove(self.folder)
             return False, (
                 f"{names(conflicts)} changed meanwhile, so the work was not merged and must be done on the new files. "
-                f"Get it back with `flow restore {run} {number}`."
+                f"Get it back with `flow restore {site.run} {number}`."
             )
         for path in rewrite(shadow, self._original.root, [change for change in settled.values() if change]):
             if (self.folder / path).is_file() and not os.path.lexists(self._original.root / path):
                 shutil.move(self.folder / path, self._original.root / path)
             else:
                 raise WorkspaceError(f"cannot merge {path}, which is too large. The step's work is in {self.folder}")
-        self._merged = True
-        attempt.facts["left"] = snapshots.take(self._original, base).id
+        self._merged, merged = True, snapshots.take(self._original, base)
+        if site.watch:
+            site.watch.proof.look(now)
+            site.watch.proof.look(merged)
+        attempt.facts.update(first=now.id, left=merged.id)
         return True, f"merged {names(change.path for change in work if not change.folder) or 'nothing'}"
 
     def _reconcile(self, change: Change, theirs: dict[str, Entry | None], now: Snapshot) -> Change | None:
