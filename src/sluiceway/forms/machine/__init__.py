@@ -1,0 +1,1 @@
+"""State machines: long-lived agents that loop, wait and delegate."""
