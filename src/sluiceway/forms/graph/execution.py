@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 KIND = "task"
 _STATES = {state.value: state for state in StepState}
 _ONCE = Retry()
+_UNWATCHED = nullcontext()
 
 
 class Settled(NamedTuple):
@@ -48,7 +50,8 @@ class _GateRaised(StepError):
 class Execution:
     """Without `keyed` there is no journal: nothing is fingerprinted, and values are passed as they are.
 
-    A task's step id is its name after `prefix`. `on_result` hears of each new record before any dependent starts.
+    A task's step id is its name after `prefix`. If it is `portable`, it may take any step's result that has its key.
+    `watch` is held around each call of a body. `on_result` hears of each result before any dependent starts.
     """
 
     def __init__(
@@ -59,13 +62,15 @@ class Execution:
         *,
         keyed: bool,
         prefix: str = "",
+        portable: bool = True,
+        watch: Callable[[Attempt], AbstractContextManager[object]] | None = None,
         on_result: Callable[[Finished], None] | None = None,
     ) -> None:
         self.graph, self.run, self.prefix = graph, run, prefix
         self.settled = dict(kept)
         self._outcomes = {prefix + name: settled.outcome for name, settled in kept.items()}
         self._definitions = keys.Definitions(graph.values(), run.history, prefix) if keyed else None
-        self._on_result = on_result
+        self._portable, self._watch, self._on_result = portable, watch, on_result
         self._loop: EventLoop | None = None
         self._lock = threading.Lock()
 
@@ -138,7 +143,7 @@ class Execution:
             retry=retry,
             timeout=task.timeout_s,
             stale=stale,
-            portable=definitions is not None and name not in definitions.shared,
+            portable=self._portable and definitions is not None and name not in definitions.shared,
             lenient=True,
         )
 
@@ -151,7 +156,8 @@ class Execution:
         }
 
     def _act(self, task: Task, needs: Mapping[str, Settled], attempt: Attempt) -> Any:
-        return self._await(attempt.call(partial(task.fn, **self._values(needs))), task.timeout_s)
+        with self._watch(attempt) if self._watch else _UNWATCHED:
+            return self._await(attempt.call(partial(task.fn, **self._values(needs))), task.timeout_s)
 
     def _await(self, value: Any, timeout: float | None = None) -> Any:
         if not hasattr(type(value), "__await__") or not isinstance(value, Awaitable):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar, overload
@@ -18,11 +18,13 @@ from sluiceway.kernel.history import History
 from sluiceway.kernel.run import Run
 
 T = TypeVar("T")
-Host: TypeAlias = Callable[["Flow", Graph, dict[str, Settled]], AbstractContextManager[Execution]]
+Host: TypeAlias = Callable[["Flow", Graph, Mapping[str, Settled] | None], AbstractContextManager[Execution]]
+"""Gives a flow somewhere to run, given the results that it keeps, or None if it starts afresh."""
 
 
 @contextmanager
-def standalone(flow: Flow, graph: Graph, kept: dict[str, Settled]) -> Iterator[Execution]:
+def standalone(flow: Flow, graph: Graph, kept: Mapping[str, Settled] | None) -> Iterator[Execution]:
+    kept = kept or {}
     if flow.journal_path is None:
         yield Execution(graph, Run(observer=progress.report), kept, keyed=False)
         return
@@ -35,8 +37,10 @@ def standalone(flow: Flow, graph: Graph, kept: dict[str, Settled]) -> Iterator[E
     progress.report_replayed(settled.result for name, settled in execution.settled.items() if name not in kept)
 
 
-host: ContextVar[Host] = ContextVar("where flows run", default=standalone)
+host: ContextVar[Host | None] = ContextVar("where flows run", default=None)
 """`flow run` sets this, so that a script's own call of `run()` goes into a stored run."""
+thread_hosts: list[Host] = [standalone]
+"""The last of these serves the threads that a script starts, which do not inherit `host`."""
 
 
 class Flow:
@@ -71,7 +75,7 @@ class Flow:
 
     def run(self) -> dict[str, StepResult]:
         """Run from the start, and return `results`. A task's failure is in its result, and is not raised."""
-        return self._drive(wire(self.terminals), {}, [])
+        return self._drive(wire(self.terminals), None, [])
 
     def resume(self) -> dict[str, StepResult]:
         """Keep what succeeded and run the rest, along with whatever comes after an `override`."""
@@ -147,8 +151,8 @@ class Flow:
     def _succeeded(self, name: str) -> bool:
         return name in self.results and self.results[name].state is StepState.SUCCEEDED
 
-    def _drive(self, graph: Graph, kept: dict[str, Settled], planted: list[StepResult]) -> dict[str, StepResult]:
-        with host.get()(self, graph, kept) as execution:
+    def _drive(self, graph: Graph, kept: dict[str, Settled] | None, planted: list[StepResult]) -> dict[str, StepResult]:
+        with (host.get() or thread_hosts[-1])(self, graph, kept) as execution:
             self._graph, self._settled, self._complete = graph, execution.settled, False
             outer = host.set(standalone)  # A flow inside a task is that task's own business.
             try:

@@ -17,6 +17,7 @@ from sluiceway.kernel.digest import to_json
 
 SCALARS = frozenset({str, bool, float, type(None)})
 CODE = (FunctionType, MethodType, partial, type, ModuleType)
+_IMMUTABLE_TYPE = 1 << 8  # A type written in C, whose instances can hold more than their fields.
 
 
 class Opaque(Exception):
@@ -37,6 +38,7 @@ class Contents:
         self._project, self._label = project, label
         self._seen: dict[int, tuple[int, object]] = {}
         self._handles = 0
+        self._holders: dict[int, object] = {}
 
     def describe(self, value: Any) -> Any:
         cls = type(value)
@@ -78,17 +80,12 @@ class Contents:
         """An instance of one of the project's classes: all of its fields, whatever it would give to pickle."""
         if isinstance(value, enum.Enum):
             return [value._name_, self.describe(value._value_)]
-        cls = type(value)
         state: Any = object.__getstate__(value)
-        fields = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
-        fields = {name: it for name, it in fields.items() if not isinstance(getattr(cls, name, None), cached_property)}
-        base = next((base for base in (dict, list, tuple, set, frozenset) if isinstance(value, base)), None)
-        if base is None and not all(self._project.owns(b.__module__) or b.__basicsize__ <= 64 for b in cls.__mro__):
-            return [self.describe(fields), self._reduced(value)]
-        held = (
-            base(value) if base else next((b.__repr__(value) for b in (str, int, float) if isinstance(value, b)), None)
-        )
-        return [self.describe(fields), self.describe(held)]
+        fields = self.describe({**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {}))
+        if isinstance(value, set | frozenset):
+            return [fields, self.describe(set(value))]
+        built_in = any(base.__flags__ & _IMMUTABLE_TYPE for base in type(value).__mro__[:-1])
+        return [fields, self._reduced(value)] if built_in else fields
 
     def _library(self, value: Any) -> Any:
         cls = type(value)
@@ -125,24 +122,35 @@ class Contents:
 
     def _reduced(self, value: Any) -> Any:
         """An object is data if `copy` could rebuild it. If it is or holds a handle, only what it shows counts."""
-        handles, seen, code = self._handles, len(self._seen), len(self.code)
+        if id(value) not in self._holders:
+            handles, seen, code = self._handles, len(self._seen), len(self.code)
+            parts = self._recipe(value)
+            if self._handles == handles:
+                return parts
+            self._holders[id(value)] = value
+            while len(self._seen) > seen:
+                self._seen.popitem()
+            del self.code[code:]
+        self._handles += 1
+        fields = getattr(value, "__dict__", {})
+        shown = {name: field for name, field in fields.items() if _is_shown(type(value), name)}
+        text = "" if fields else repr(value)
+        return ["" if text.startswith("<") or " at 0x" in text else text, self.describe(shown)]
+
+    def _recipe(self, value: Any) -> Any:
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
             self._handles += 1
-        else:
-            if isinstance(recipe, str):
-                return recipe
-            parts = self._each(
-                list(part) if isinstance(part, Iterator) else part for part in recipe[1:] if part is not None
-            )
-            if self._handles == handles:
-                return [self.describe(recipe[0]) if isinstance(recipe[0], MethodType) else None, parts]
-            while len(self._seen) > seen:
-                self._seen.popitem()
-            del self.code[code:]
-        shown = {name: it for name, it in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
-        wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
-        text = "" if shown or (text := repr(value)).startswith("<") or " at 0x" in text else text
-        return [text, self.describe(shown), self.describe(wrapped)]
+            return None
+        if isinstance(recipe, str):
+            return [recipe, self.describe(getattr(value, "__wrapped__", None))]
+        return self._each(list(part) if isinstance(part, Iterator) else part for part in recipe[1:] if part is not None)
+
+
+def _is_shown(cls: type, name: str) -> bool:
+    """Whether a field is a setting of a client or the like, and not its private state or something it has cached."""
+    if name.startswith("_"):
+        return name == "__wrapped__" or isinstance(getattr(cls, name[1:], None), property)
+    return not isinstance(getattr(cls, name, None), cached_property)

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 from sluiceway.forms.python import syntax
 from sluiceway.forms.python.contents import CODE, SCALARS, Contents, library_name
-from sluiceway.forms.python.paths import MISSING, reached
+from sluiceway.forms.python.paths import MISSING, WRITTEN, reached
 from sluiceway.forms.python.project import Project, is_standard
 from sluiceway.forms.python.signatures import layers
 from sluiceway.forms.python.uses import Use
@@ -103,30 +103,48 @@ class Fingerprints:
             return self._library_function(fn, cells, mentions)
         reading = syntax.read(code)
         parts: list[object] = [reading.text]
+        around: dict[str, Any] = {}
+        for use in reading.outer:
+            name = _mangled(use.name, code.co_qualname) if use.name[:2] == "__" else use.name
+            around[use.name] = cells[name] if name in cells else scope.get(name, MISSING)
+        for use in reading.outer:
+            parts.append(self._use(around[use.name], use, around, mentions))
+        if not _SEES_ALL_GLOBALS.isdisjoint(around):
+            parts.append(self._scope(scope, mentions))
         if fn.__defaults__ or fn.__kwdefaults__:
-            defaults = zip(
-                reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False
-            )
-            given = dict(defaults) | (fn.__kwdefaults__ or {}) | given
+            positional = code.co_varnames[: code.co_argcount]
+            defaults = dict(zip(reversed(positional), reversed(fn.__defaults__ or ()), strict=False))
+            given = defaults | (fn.__kwdefaults__ or {}) | given
         if given:
             uses = [use for use in reading.parameters if use.name in given]
-            indirect = any(use.name in _SEES_ALL_LOCALS for use in reading.outer)
+            indirect = not _SEES_ALL_LOCALS.isdisjoint(around)
             uses += [Use(name) for name in sorted(given) if indirect or type(given[name]) in (*SCALARS, int)]
-            parts += [sorted(given), [self._use(given[use.name], use, mentions) for use in uses]]
-        for use in reading.outer:
-            name = _mangled(use.name, code.co_qualname)
-            if name in cells:
-                parts.append(self._use(cells[name], use, mentions))
-            elif name in scope:
-                parts.append(self._use(scope[name], use, mentions))
-            else:
-                parts.append(self._scope(scope, mentions) if name in _SEES_ALL_GLOBALS else MISSING)
+            parts += [sorted(given), [self._use(given[use.name], use, around, mentions) for use in uses]]
+        if fn.__dict__:
+            uses = [use for use in reading.outer if use.writes]
+            tallies = {use.path[0][1] if use.path else str(use.writes)[1:] for use in uses}
+            if attributes := {name: it for name, it in vars(fn).items() if name[:2] != "__" and name not in tallies}:
+                parts.append(self._value(attributes, mentions))
         if reading.imports:
             parts.append(self._project.imported(reading.imports, scope.get("__package__") or ""))
         return parts
 
-    def _use(self, value: object, use: Use, mentions: list[Any]) -> object:
-        return self._value(reached(value, use, self._project) if use.path or use.writes else value, mentions)
+    def _use(self, value: object, use: Use, around: Mapping[str, Any], mentions: list[Any]) -> object:
+        if use.path or use.writes:
+            value = reached(value, use, self._project)
+        elif use.passed and self._only_writes(around.get(use.passed[0]), use.passed[1], value):
+            value = WRITTEN
+        return self._value(value, mentions)
+
+    def _only_writes(self, fn: object, position: int, value: object) -> bool:
+        """Whether a helper does nothing but write to this argument."""
+        if type(fn) is not FunctionType or position >= fn.__code__.co_argcount or not self._owns(fn):
+            return False
+        reading = syntax.read(fn.__code__)
+        uses = [use for use in reading.parameters if use.name == fn.__code__.co_varnames[position]]
+        if not uses or any(use.name in _SEES_ALL_LOCALS for use in reading.outer):
+            return False
+        return all(use.writes and reached(value, use, self._project) is WRITTEN for use in uses)
 
     def _library_function(self, fn: FunctionType, cells: Mapping[str, Any], mentions: list[Any]) -> object:
         """It goes by its name, and by what it was made from: it may well be a decorator's wrapper."""
@@ -167,7 +185,7 @@ def _held(cell: CellType) -> Any:
 
 def _mangled(name: str, qualname: str) -> str:
     """Inside a class, Python turns `__name` into `_Class__name`."""
-    if not name.startswith("__") or name.endswith("__"):
+    if name.endswith("__"):
         return name
     parts = qualname.split(".")
     classes = [part for part, after in pairwise(parts) if "<locals>" not in (part, after)]

@@ -18,15 +18,20 @@ if TYPE_CHECKING:
 
 def run_module(source: Source) -> ModuleType:
     """Import the file, so that its `if __name__ == "__main__":` does not run. Whatever it raises is a Refusal."""
-    name = source.path.stem
-    while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(source.path):
-        name += "_"
-    code, module = prepare(source, name)
+    code, module = prepare(source, importable_name(source))
     try:
         exec(code, vars(module))
     except (Exception, SystemExit) as error:
         raise refusal(source, error) from error
     return module
+
+
+def importable_name(source: Source) -> str:
+    """The name that `import` would give the file, unless another module has it."""
+    name = source.path.stem
+    while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(source.path):
+        name += "_"
+    return name
 
 
 def prepare(source: Source, name: str) -> tuple[CodeType, ModuleType]:

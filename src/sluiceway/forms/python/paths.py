@@ -51,6 +51,10 @@ def _attribute(value: Any, name: str, project: Project) -> Any:
     if cls is ModuleType:
         lazy = "__getattr__" in vars(value)
         return vars(value).get(name, _UNKNOWN if lazy else MISSING) if project.owns(value.__name__) else _UNKNOWN
+    if cls is FunctionType and name in vars(value):
+        return vars(value)[name]
+    if name in ("__doc__", "__name__") and (cls is FunctionType or isinstance(value, type)):
+        return getattr(value, name)
     if isinstance(value, type) or isinstance(_declared(cls, "__getattribute__"), FunctionType):
         return _UNKNOWN
     declared = _declared(cls, name)

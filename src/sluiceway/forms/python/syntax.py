@@ -80,7 +80,7 @@ def _find(code: CodeType) -> Function | None:
         if any(other == code and other.co_linetable == code.co_linetable for other in codes.get(place, ())):
             found = nodes.get(place, [])
             if len(found) > 1:
-                found = [node for node in found if _holds(node, code)]
+                found = [node for node in found if _holds(node, code)] or [node for node in found if _makes(node, code)]
             return max(found, key=lambda node: node.col_offset, default=None)
     return None
 
@@ -92,6 +92,16 @@ def _holds(node: Function, code: CodeType) -> bool:
     return any(
         column is not None and begins <= (line, column) < (last, end) <= ends
         for line, last, column, end in code.co_positions()
+    )
+
+
+def _makes(node: Any, code: CodeType) -> bool:
+    """Whether this lambda compiles to the same as the code. One that gives a constant may have no positions."""
+    made = [it for it in compile(ast.Expression(node), "", "eval").co_consts if type(it) is CodeType][-1]
+    return (made.co_code, made.co_varnames, repr(made.co_consts)) == (
+        code.co_code,
+        code.co_varnames,
+        repr(code.co_consts),
     )
 
 

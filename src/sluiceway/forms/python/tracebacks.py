@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import traceback
 
 _STANDARD = os.path.dirname(os.__file__)
 _MACHINERY = (
@@ -13,11 +12,17 @@ _MACHINERY = (
 )
 
 
+def is_machinery(filename: str) -> bool:
+    return filename.startswith(_MACHINERY)
+
+
 def user_traceback(error: BaseException) -> str:
     """The error as Python prints it, with its causes and members, less the frames of the runner."""
+    import traceback
+
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     for part in pending:
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_MACHINERY)]
+        part.stack[:] = [frame for frame in part.stack if not is_machinery(frame.filename)]
         pending += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
     return "".join(report.format())

@@ -26,12 +26,14 @@ TAKERS = frozenset({"pop", "popleft", "setdefault"})
 class Use(NamedTuple):
     """`writes` is None for a read. Otherwise it is the method called on what `path` leads to, or one of these:
 
-    "=" when the name itself is updated, "[]" when an item is stored, and ".name" when an attribute is.
+    "=" when the name itself is updated, "[]" when an item is stored, and ".name" when an attribute is. `passed`
+    is the name of a function that it is handed to, and its position among the arguments.
     """
 
     name: str
     path: tuple[Hop, ...] = ()
     writes: str | None = None
+    passed: tuple[str, int] | None = None
 
 
 class Import(NamedTuple):
@@ -157,6 +159,13 @@ class _Scope(ast.NodeVisitor):
             self._follow(method.value, method.attr)
         elif _lookup(node, "get") and isinstance(node.args[0], ast.Constant):
             return self._follow(node, None)
+        elif isinstance(method, ast.Name) and not any(isinstance(arg, ast.Starred) for arg in node.args):
+            for at, arg in enumerate(node.args):
+                if isinstance(arg, ast.Name):
+                    self.uses.append(Use(arg.id, passed=(method.id, at)))
+                else:
+                    self.visit(arg)
+            return self.visit_all([method, *node.keywords])
         else:
             self.visit(method)
         return self.visit_all([*node.args, *node.keywords])
