@@ -52,7 +52,7 @@ def compare(shadow: Shadow, old: Snapshot, new: Snapshot) -> list[Change]:
     if old.id == new.id:
         return []
     found: dict[str, tuple[Entry | None, Entry | None]] = {}
-    fields = os.fsdecode(shadow.git("diff-tree", "-rz", "--root", *filter(None, (old.id, new.id)), "--", "files"))
+    fields = os.fsdecode(shadow.git("diff-tree", "-r", "-z", "--root", *filter(None, (old.id, new.id)), "--", "files"))
     rows = fields.split("\0")[not old.id : -1]
     for row, name in zip(rows[::2], rows[1::2], strict=True):
         old_mode, new_mode, old_blob, new_blob, _ = row[1:].split()

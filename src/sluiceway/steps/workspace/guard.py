@@ -14,7 +14,7 @@ from typing import Any
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.records import Finished, Output
-from sluiceway.kernel.step import Verdict
+from sluiceway.steps.gates import Check, Judgement
 from sluiceway.kernel.values import decode
 from sluiceway.steps.site import Site
 from sluiceway.steps.workspace.changes import compare, names
@@ -32,8 +32,8 @@ class Guard:
 
     def __init__(self, site: Site, policy: Policy, step: str) -> None:
         self._site, self._policy, self._step = site, policy, step
-        self.gates = [self._merge] if policy.worktree else []
-        """The kernel's gates, to go after the step's own."""
+        self.gates = [Check("merged", "merged", self._merge)] if policy.worktree else []
+        """To go after the step's own."""
 
     @property
     def cwd(self) -> Path:
@@ -132,7 +132,7 @@ class Guard:
 
         return turn(site.store, ticket, run.check, announce)
 
-    def _merge(self, attempt: Attempt, _: Any) -> Verdict:
+    def _merge(self, attempt: Attempt, _: Any) -> Judgement:
         assert self._copy
         with self._turn(writes=True):
-            return Verdict("merged", *self._copy.merge(self._site, attempt))
+            return self._copy.merge(self._site, attempt)
