@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sluiceway.api import gates
-    from sluiceway.api.flow import AgentResult, CodeFlow, CommandResult, Context, Reply, RunResult, flow
+    from sluiceway.api.flow import CodeFlow, RunResult, flow
+    from sluiceway.forms.code.context import Context
+    from sluiceway.forms.code.failures import StepFailed
+    from sluiceway.forms.code.results import AgentResult, CommandResult, Reply
     from sluiceway.forms.graph.api import (
         STEP_KEY_VERSION,
         Flow,
@@ -33,6 +36,7 @@ __all__ = [
     "RunResult",
     "SluicewayError",
     "StepError",
+    "StepFailed",
     "StepResult",
     "StepState",
     "TaskDef",
@@ -49,7 +53,10 @@ _HOMES = {
     "forms.graph.api": (
         "STEP_KEY_VERSION", "Flow", "StepResult", "StepState", "TaskDef", "clear_registry", "compute_step_key", "task",
     ),
-    "api.flow": ("AgentResult", "CodeFlow", "CommandResult", "Context", "Reply", "RunResult", "flow"),
+    "api.flow": ("CodeFlow", "RunResult", "flow"),
+    "forms.code.context": ("Context",),
+    "forms.code.failures": ("StepFailed",),
+    "forms.code.results": ("AgentResult", "CommandResult", "Reply"),
     "api.gates": ("gates",),
     "kernel.errors": ("Refusal", "SluicewayError", "StepError"),
     "kernel.values": ("register_codec",),

@@ -113,6 +113,9 @@ class Program:
         """Where a run that is started from `cwd` works."""
         return cwd
 
+    def validate(self) -> None:
+        """Raise a Refusal for what only running the file's top level can find. `flow run` finds that as it goes."""
+
     def check(self, site: Site) -> list[Diagnostic]:
         """What stands in the way on this machine. It spends nothing."""
         return []

@@ -72,12 +72,12 @@ _registered: dict[str, Codec] = {}
 _seen: dict[str, type] = {}
 
 
-def _name(cls: type) -> str:
+def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
 def register(cls: type, pack: Callable[[Any], object], unpack: Callable[[Any], object]) -> None:
-    _registered[_name(cls)] = Codec(pack, unpack)
+    _registered[class_name(cls)] = Codec(pack, unpack)
 
 
 def _family(cls: type) -> str | None:
@@ -93,8 +93,8 @@ def _family(cls: type) -> str | None:
 
 def pack(value: Any, encode: Callable[[object], Json], mask: Callable[[str], str] | None) -> Json:
     cls = type(value)
-    if codec := _registered.get(_name(cls)):
-        return {"$": "custom", "of": _name(cls), "v": encode(codec.pack(value))}
+    if codec := _registered.get(class_name(cls)):
+        return {"$": "custom", "of": class_name(cls), "v": encode(codec.pack(value))}
     if cls in _BUILT_IN:
         if mask and cls in (bytes, bytearray):
             value = mask(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -105,8 +105,8 @@ def pack(value: Any, encode: Callable[[object], Json], mask: Callable[[str], str
     if (numpy := sys.modules.get("numpy")) and (cls is numpy.ndarray or isinstance(value, numpy.generic)):
         return {"$": "ndarray" if cls is numpy.ndarray else "numpy", "v": encode(_pack_array(numpy, value))}
     if family := _family(cls):
-        _seen[_name(cls)] = cls
-        return {"$": family, "of": _name(cls), "v": encode(_fields(family, value))}
+        _seen[class_name(cls)] = cls
+        return {"$": family, "of": class_name(cls), "v": encode(_fields(family, value))}
     raise Unstorable(f"it is a {cls.__qualname__}. Return plain data, or call sluiceway.register_codec for the type")
 
 
@@ -134,7 +134,7 @@ def unpack(tag: str, name: Any, payload: Any) -> object:
         return _registered[name].unpack(payload)
     if tag not in ("enum", "model", "namedtuple", "dataclass"):
         raise Unreadable(f"{tag!r} is not a known kind of value")
-    cls = _find(name)
+    cls = find_class(name)
     if cls is None or _family(cls) != tag:
         raise Unreadable(f"the {tag} {name} is not defined in this process")
     return _rebuild(tag, cls, payload)
@@ -157,19 +157,20 @@ def _rebuild(family: str, cls: Any, payload: Any) -> object:
     raise Unreadable(f"the fields of {cls.__qualname__} have changed")
 
 
-def _find(name: str) -> type | None:
+def find_class(name: str) -> type | None:
     module, _, qualname = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # Not getattr, which a lazy module answers by importing.
     if isinstance(found, type):
         return found
-    if name not in _seen and (defined := [cls for cls in _subclasses(object) if _name(cls) == name]):
+    if name not in _seen and (defined := [cls for cls in _subclasses(object) if class_name(cls) == name]):
         _seen[name] = defined[-1]  # A class that was defined inside a function.
     return _seen.get(name)
 
 
 def _subclasses(cls: type) -> Iterator[type]:
+    child: type
     for child in type.__subclasses__(cls):
         yield child
         yield from _subclasses(child)

@@ -24,6 +24,10 @@ class Diagnostic(NamedTuple):
         place = f"{self.file}:{self.line} " if self.line else f"{self.file}: " if self.file else ""
         return f"{label} [{self.kind}] {place}{self.message}"
 
+    def as_json(self) -> dict[str, object]:
+        kind, message, severity, step, file, line = self
+        return {"severity": severity, "kind": kind, "message": message, "stepId": step, "file": file, "line": line}
+
 
 class SluicewayError(Exception):
     """Base of every error that Sluiceway raises on purpose."""

@@ -52,6 +52,11 @@ class StepLog:
         self.directive: r.Directed | None = None
         self.waiting: r.Waiting | None = None
 
+    @property
+    def harmless(self) -> bool:
+        """Whether the last attempt noted that it changes nothing, so that even a `once` step may run again."""
+        return bool(self.attempts) and "harmless" in self.attempts[-1].notes
+
     def streak(self, key: str) -> list[AttemptLog]:
         """The attempts made under this key since the step last had a result."""
         first = len(self.attempts)

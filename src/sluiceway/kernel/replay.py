@@ -42,7 +42,8 @@ def _reuse(run: Run, step: Step, log: StepLog | None) -> Outcome | str:
         return outcome
     if step.portable and (found := run.history.by_key.get(key)):
         return (step.stale and step.stale(found, False)) or _refile(run, step, found, "")
-    if step.once and result and result.status == "succeeded" and result.key.split(".")[:2] == key.split(".")[:2]:
+    once = step.once and log and not log.harmless
+    if once and result and result.status == "succeeded" and result.key.split(".")[:2] == key.split(".")[:2]:
         # The same effect is not repeated, but what follows it must still see that something before it ran again.
         passed_on = result._replace(stamp=digest("kept", result.stamp, step.after.stamp))
         return _refile(run, step, passed_on, "kept, because it runs once", step.after.reran)

@@ -25,6 +25,8 @@ MARK_PREFIX = "FLOW_OWNER_"
 GRACE_SECONDS = 2.0
 """How long a process has between SIGTERM and SIGKILL."""
 
+_IN_PROCESS = ("python", "task")
+
 
 def mark(attempt: Attempt) -> dict[str, str]:
     """The variable to put in a new process's environment. Its own children inherit it."""
@@ -41,7 +43,7 @@ def claim(attempt: Attempt, pid: int) -> None:
 def stop_survivors(run: Run) -> None:
     """Stop what is left of the attempts that a dead runner had begun."""
     logs = run.history.steps.values()
-    if cut := [log.id for log in logs if log.attempts and log.attempts[-1].cut_short and log.kind != "python"]:
+    if cut := [log.id for log in logs if log.attempts and log.attempts[-1].cut_short and log.kind not in _IN_PROCESS]:
         stop_processes(run, cut)
 
 

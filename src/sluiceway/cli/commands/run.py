@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sluiceway.cli.launching import launch_command
+from sluiceway.kernel.errors import Refusal
+
+if TYPE_CHECKING:
+    from sluiceway.control.runner import Launch, Runner
+
+
+def run(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int | None:
+    if options["detach"]:
+        from sluiceway.cli.commands.start import start
+
+        return start(runner, launch, options)
+
+    from sluiceway.cli.foreground import drive_here
+
+    warnings = runner.approve(launch.program, launch.cwd, launch.settings)
+    created = runner.create(launch)
+    try:
+        return drive_here(runner, created, lambda _: (launch.program, warnings), options["as_json"])
+    except Refusal:
+        if not any(log.attempts for log in runner.store.history(created).steps.values()):
+            runner.store.delete(created)  # A refusal leaves nothing behind.
+        raise
+
+
+command = launch_command(
+    "Run a flow in the foreground.", run, click.Option(["--detach"], is_flag=True, help="The same as `flow start`.")
+)

@@ -1,0 +1,136 @@
+"""The command line of `run` and `start`: a flow, its own arguments as flags, and the options of a new run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from sluiceway.cli import console
+from sluiceway.cli.options import DATA_DIR, JSON, RUN_ID
+from sluiceway.kernel.errors import Refusal
+
+if TYPE_CHECKING:
+    from sluiceway.control.runner import Launch, Runner
+    from sluiceway.forms.program import Param, Program
+
+MAX_INPUT = 16 * 2**20
+
+BUDGET = click.Option(["--budget"], metavar="B", help="Such as '$5/run', in place of the flow's own.")
+NO_SANDBOX = click.Option(["--no-sandbox"], is_flag=True, help="Let agents run unconfined.")
+CAPACITY = click.Option(["--agent-capacity"], type=click.IntRange(1), metavar="N", help="Model steps at once (4).")
+LOCAL_AGENT = click.Option(["--local-agent"], is_flag=True, hidden=True, expose_value=False)
+_OPTIONS = (
+    click.Option(["--input"], metavar="JSON|FILE", help="The flow's arguments, as a JSON object."),
+    click.Option(["--reuse-from"], type=RUN_ID, help="Take unchanged steps' results from that run."),
+    click.Option(["--worktree"], is_flag=True, help="Work in a git worktree of the run's own."),
+    BUDGET,
+    NO_SANDBOX,
+    CAPACITY,
+    LOCAL_AGENT,
+    JSON,
+    DATA_DIR,
+)
+
+
+def launch_command(
+    help: str, then: Callable[[Runner, Launch, Mapping[str, Any]], int | None], *extra: click.Option
+) -> click.Command:
+    """A command that hands `then` the run that was asked for, and the values of the options."""
+    options = [*extra, *_OPTIONS]
+
+    def callback(flow: str, words: Sequence[str], **chosen: Any) -> int | None:
+        from sluiceway.control.locate import locate
+        from sluiceway.control.runner import Launch, Runner
+        from sluiceway.forms.load import load
+        from sluiceway.steps.site import Settings
+        from sluiceway.store.runs import open_store
+
+        with console.reserved(chosen["as_json"] or "--json" in words):
+            program = load(locate(flow, os.environ, Path.cwd()))
+        state, flags = _parse(program, flow, words, options, chosen)
+        args = program.bind(_read_input(chosen["input"]) | flags, state)
+        settings = Settings(state, donor=chosen["reuse_from"], worktree=chosen["worktree"], **changed_settings(chosen))
+        store = open_store()
+        caller = os.environ.get("FLOW_RUN_ID", "")
+        parent = store.get(int(caller)) if caller.isdecimal() else None
+        if parent and f"FLOW_OWNER_{parent.uid}" not in os.environ:
+            parent = None  # That id is from another store.
+        launch = Launch(program, args, program.workdir(Path.cwd(), args), settings, parent and parent.id)
+        return then(Runner(store, dict(os.environ)), launch, chosen)
+
+    words = click.Argument(["words"], nargs=-1, type=click.UNPROCESSED, metavar="[STATE] [--ARG VALUE]...")
+    return click.Command(
+        None,
+        {"allow_interspersed_args": False},
+        callback,
+        [click.Argument(["flow"]), words, *options],
+        f"{help}\n\nFLOW is a file or a name in the catalog. Add --help after it to see the flow's own arguments.",
+    )
+
+
+def changed_settings(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that `run`, `start` and `resume` all take, where they were given."""
+    sandbox = False if chosen["no_sandbox"] else None
+    given = {"budget": chosen["budget"], "agent_capacity": chosen["agent_capacity"], "sandbox": sandbox}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _parse(
+    program: Program, flow: str, words: Sequence[str], options: Sequence[click.Option], chosen: dict[str, Any]
+) -> tuple[str | None, dict[str, Any]]:
+    """Read what follows the flow into `chosen`, and give its start state and flags. Its own flags win over ours."""
+    names = {f"argument{number}": param for number, param in enumerate(program.params)}
+    theirs = [_flag(name, param) for name, param in names.items()]
+    taken = {spelling for option in theirs for spelling in option.opts}
+    ours = [option for option in options if not taken.intersection(option.opts)]
+    state = click.Argument(["state"], required=False, metavar="[STATE]" if program.form == "machine" else "")
+    command = click.Command(flow, params=[state, *theirs, *ours], help=console.clean(program.description))
+    outer = click.get_current_context()
+    context = command.make_context(f"{outer.command_path} {flow}", list(words), help_option_names=["--help"])
+    values = context.params.items()
+    given = {name: it for name, it in values if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+    chosen.update(given)
+    return given.get("state"), {param.name: given[name] for name, param in names.items() if name in given}
+
+
+def _flag(name: str, param: Param) -> click.Option:
+    note = "[required]" if param.required else "" if param.default in (None, "") else f"[default: {param.default}]"
+    help = console.clean(f"{param.help}  {note}".strip())
+    spellings = list(dict.fromkeys([param.flag, f"--{param.name}"]))
+    if param.switch:
+        return click.Option([f"{param.flag}/--no-{param.flag[2:]}", name], help=help)
+    return click.Option([*spellings, name], metavar="VALUE", help=help)
+
+
+def _read_input(given: str | None) -> dict[str, Any]:
+    from sluiceway.forms.load import read_text
+
+    if given is None:
+        return {}
+    inline = given.lstrip().startswith(("{", "[", '"')) or not given
+    if not inline and os.path.isfile(given) and os.path.getsize(given) > MAX_INPUT:
+        raise Refusal.of("input_too_large", f"it is larger than the limit of {MAX_INPUT >> 20} MiB.", file=given)
+    text = given if inline else read_text(Path("/dev/stdin" if given == "-" else given), "input_unreadable", MAX_INPUT)
+    value = read_json(text, "--input")
+    if not isinstance(value, dict):
+        raise Refusal.of("input_invalid", '--input must be a JSON object, such as {"ticket": "T-1"}.')
+    return value
+
+
+def read_json(text: str, option: str) -> Any:
+    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            keys = [key for key, _ in pairs]
+            raise ValueError(f"the key `{next(key for key in found if keys.count(key) > 1)}` is repeated")
+        return found
+
+    try:
+        return json.loads(text, object_pairs_hook=no_repeats)
+    except (ValueError, RecursionError) as error:
+        raise Refusal.of("input_invalid", f"{option} is not valid JSON: {error}.") from None

@@ -1,0 +1,78 @@
+"""The `flow` command: finds the subcommand, and turns whatever goes wrong into a message and an exit code."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from sluiceway.cli import console
+from sluiceway.kernel.errors import Diagnostic, Refusal, StoreError, did_you_mean
+
+_ALIASES = {"status": "show", "view": "logs"}
+_COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(name[:-3] for name in os.listdir(_COMMANDS) if name.endswith(".py") and name[0] != "_")
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if (name := _ALIASES.get(name, name)) not in (known := self.list_commands(ctx)):
+            if ctx.resilient_parsing:
+                return None
+            hint = f" To run it: flow run {name}" if os.path.isfile(name) else did_you_mean(name, known)
+            raise click.UsageError(f"there is no command `{name}`.{hint}", ctx)
+        command: click.Command = import_module(f"sluiceway.cli.commands.{name}").command
+        command.name = name
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="sluiceway", prog_name="sluiceway")
+def flow() -> None:
+    """Run flows that hold coding agents to order, proof, approval and budget.
+
+    Exit codes: 0 success or declined, 1 failed, 2 refused with nothing run, 3 parked.
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args = sys.argv[1:]
+    if (first := next((arg for arg in args if arg != "--json"), "")).endswith(".flow") and first[0] != "-":
+        args = ["run", *args]
+    sys.exit(invoke(args))
+
+
+def invoke(args: list[str]) -> int:
+    try:
+        return int(flow.main(args, "flow", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        console.say(error.format_message())
+        return 2
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See `{context.command_path} --help`." if context else ""
+        return _fail(args, 2, Diagnostic("invalid_invocation", error.format_message() + hint))
+    except Refusal as refusal:
+        return _fail(args, 2, *refusal.diagnostics)
+    except StoreError as error:
+        return _fail(args, 1, Diagnostic("store_error", str(error), "failure"))
+    except OSError as error:
+        return _fail(args, 1, Diagnostic("system_error", str(error), "failure"))
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+
+
+def _fail(args: list[str], code: int, *diagnostics: Diagnostic) -> int:
+    console.warn(*diagnostics)
+    if "--json" in args:
+        status = "refused" if code == 2 else "failed"
+        found = [diagnostic.as_json() for diagnostic in diagnostics]
+        console.emit({"ok": False, "runId": None, "status": status, "diagnostics": found})
+    return code

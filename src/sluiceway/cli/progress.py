@@ -1,0 +1,49 @@
+"""A run's progress, on stderr."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sluiceway.cli import console
+from sluiceway.control.report import timestamp
+from sluiceway.kernel import records as r
+from sluiceway.store.runs import Store
+
+
+@contextmanager
+def progress(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Output], None]]:
+    """An observer for the Runner. It is called from many threads, for the run and for children that it drives."""
+    console.tell(f"run {run}: {store.summary(run).flow}")
+
+    def observe(source: int, record: r.Record | r.Output) -> None:
+        if line := describe(record):
+            console.tell(f"  {line}" if source == run else f"    run {source}: {line}")
+
+    yield observe
+
+
+def describe(record: r.Record | r.Output) -> str | None:
+    match record:
+        case r.Started(step=step, attempt=attempt, why=why):
+            return f"start   {step}" + (f" (again, because {why})" if why else f" (attempt {attempt})" * (attempt > 1))
+        case r.Reused(steps=steps):
+            return f"reused  {', '.join(steps)}"
+        case r.Retried(step=step, message=message, again=again, at=at):
+            return f"retry   {step} in {again - at:.1f}s: {_first_line(message)}"
+        case r.Waiting(step=step, until=until, question=None):
+            return f"wait    {step}" + (f" until {timestamp(until)}" if until else "")
+        case r.Finished(step=step, status=status, seconds=seconds, message=message):
+            word = "ok" if status == "succeeded" else status
+            return f"{word:8}{step} ({seconds:.1f}s)" + (f": {_first_line(message)}" if message else "")
+        case r.Marked(name="state", value=state):
+            return f"state   {state}"
+        case r.Marked(name="notice", value=text):
+            return f"note    {text}"
+        case r.Ended(verdict="success"):
+            return "success"
+    return None
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0][:200]

@@ -1,0 +1,112 @@
+"""A run's open questions, and their answers."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sluiceway.control.names import matching_steps
+from sluiceway.kernel.errors import Refusal, did_you_mean
+from sluiceway.kernel.history import History
+from sluiceway.kernel.values import decode, encode
+from sluiceway.kernel.waiting import Answer, Question
+from sluiceway.store.runs import Store, Summary
+
+_YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+
+
+class OpenQuestion(NamedTuple):
+    """`run` is the one that asks, which may be a child. `until` is when it stops waiting."""
+
+    run: int
+    question: Question
+    until: float | None
+
+    @property
+    def command(self) -> str:
+        """What to type to answer it."""
+        import shlex
+
+        choices = "|".join(map(shlex.quote, self.question.choices or ("yes", "no")))
+        return f"flow answer {self.run} {shlex.quote(self.question.id)} {choices}"
+
+
+def open_questions(store: Store, summary: Summary, history: History) -> list[OpenQuestion]:
+    """The run's own, and those of the children that its steps are waiting on."""
+    waits = [log.waiting for log in history.current() if log.waiting] if not summary.over else []
+    answered = {message.topic for message in store.inbox(summary.id) if message.kind == "answer"} if waits else set()
+    found = []
+    for wait in waits:
+        if wait.question and wait.question["ticket"] not in answered:
+            found.append(OpenQuestion(summary.id, Question(**wait.question), wait.until))
+        for child in filter(None, map(store.get, wait.runs if wait.kind == "dispatch" else ())):
+            found += open_questions(store, child, store.history(child.id))
+    return found
+
+
+def find_question(store: Store, run: int, name: str | None) -> OpenQuestion:
+    """The open question that a person means. With only one open, it need not be named."""
+    summary, history = store.summary(run), store.history(run)
+    found = everything = open_questions(store, summary, history)
+    if name is not None:
+        ids = matching_steps(name, [it.question.id for it in everything])
+        found = [it for it in everything if it.question.id in ids and it.run == run]
+        found = found or [it for it in everything if it.question.id in ids]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        commands = "; ".join(it.command for it in found[:10])
+        raise Refusal.of("question_ambiguous", f"run {run} has {len(found)} open questions. Name one: {commands}")
+    if everything and name not in history.steps:
+        hint = did_you_mean(name or "", [it.question.id for it in everything])
+        raise Refusal.of("question_unknown", f"run {run} has no open question `{name}`.{hint}")
+    if answers := [message for message in store.inbox(run) if message.kind == "answer"]:
+        last = Answer(**decode(answers[-1].body))
+        raise Refusal.of("already_answered", f"that is not open in run {run}. Its last question was {_told(last)}.")
+    raise Refusal.of("question_unknown", f"run {run} has no open question. See `flow show {run}`.")
+
+
+def read_answer(text: str, choices: Sequence[str]) -> bool | str:
+    spellings: dict[str, bool | str] = {it.strip().casefold(): it for it in choices} if choices else {**_YES_OR_NO}
+    if (value := spellings.get(text.strip().casefold())) is None:
+        raise Refusal.of(
+            "answer_invalid", f"`{text}` is no answer. Give one of: {', '.join(choices or ('yes', 'no'))}."
+        )
+    return value
+
+
+def answer(store: Store, asked: OpenQuestion, text: str, *, by: str, note: str = "") -> Answer:
+    """Record an answer, unless another came first. A background run wakes, and any other goes on when resumed."""
+    given = Answer(read_answer(text, asked.question.choices), by, note)
+    if asked.until is not None and asked.until <= time.time():
+        raise Refusal.of("question_expired", f"the time to answer {asked.question.id} has passed.")
+    summary = store.summary(asked.run)
+    family = [summary, *store.ancestors(summary)]
+    with store.db.transaction(sync=True):
+        if not store.post(asked.run, "answer", encode(given._asdict()), topic=asked.question.ticket):
+            first = next(message for message in store.inbox(asked.run) if message.topic == asked.question.ticket)
+            raise Refusal.of("already_answered", f"{asked.question.id} was {_told(Answer(**decode(first.body)))}.")
+        for ancestor in family[1:]:  # A parent that drives this run itself must hear of it too.
+            store.post(ancestor.id, "child", asked.run)
+    if background := next((run for run in family if run.background), None):
+        from sluiceway.control.driver import driver
+
+        driver(store).wake(background.id)
+    return given
+
+
+def spell(value: bool | str) -> str:
+    return value if isinstance(value, str) else "yes" if value else "no"
+
+
+def _told(answer: Answer) -> str:
+    return f"already answered `{spell(answer.value)}`" + (f" by {answer.by}" if answer.by else "")
+
+
+def actor() -> str:
+    """Who is at the keyboard."""
+    import getpass
+
+    return os.environ.get("FLOW_ACTOR") or getpass.getuser()

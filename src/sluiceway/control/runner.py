@@ -1,0 +1,242 @@
+"""Checks, creates and drives runs in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from sluiceway.control.driving import conclude, standing_order, supervise
+from sluiceway.control.kept import Secrets, kept_settings, kept_source, unseal
+from sluiceway.control.limits import limits, read_budget
+from sluiceway.forms.load import load
+from sluiceway.forms.program import Program
+from sluiceway.forms.project import read_config
+from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.clock import Clock
+from sluiceway.kernel.errors import Diagnostic, Interrupted, Refusal
+from sluiceway.kernel.history import History
+from sluiceway.kernel.journal import Journal
+from sluiceway.kernel.records import Began, Directed, Ended, Output, Record
+from sluiceway.kernel.run import Run
+from sluiceway.kernel.values import Json, Unstorable, decode, encode
+from sluiceway.steps.ownership import stop_processes, stop_survivors
+from sluiceway.steps.site import Settings, Site
+from sluiceway.store.runs import Store, Summary
+
+MAX_NESTING = 16
+
+
+class Launch(NamedTuple):
+    """A run that has been asked for. `args` are as `Program.bind` gave them."""
+
+    program: Program
+    args: Mapping[str, Any]
+    cwd: Path
+    settings: Settings = Settings()
+    parent: int | None = None
+
+
+class Held(NamedTuple):
+    """A run that this process owns."""
+
+    summary: Summary
+    journal: Journal
+    history: History
+
+    @property
+    def began(self) -> Began:
+        assert self.history.began
+        return self.history.began
+
+
+class Busy(Refusal):
+    """Another runner owns the run."""
+
+
+class Runner(NamedTuple):
+    """`observer` sees each record with its run's id. A wait longer than `patience` seconds parks the run."""
+
+    store: Store
+    env: Mapping[str, str]
+    clock: Clock = Clock()
+    observer: Callable[[int, Record | Output], None] | None = None
+    patience: float = float("inf")
+    stand_ins: Mapping[str, Any] = MappingProxyType({})
+
+    def site(self, program: Program, cwd: Path, settings: Settings, run: int = 0) -> Site:
+        source = program.source
+        return Site(
+            run, program.name, source.path, cwd, self.env, self.store, read_config(source), source.config_path,
+            frozenset(program.secrets), settings, self._dispatch, self.stand_ins,
+        )  # fmt: skip
+
+    def check(self, program: Program, cwd: Path, settings: Settings) -> list[Diagnostic]:
+        """All that can be said against running this here, warnings included."""
+        if not cwd.is_dir():
+            return [Diagnostic("workspace_missing", f"the run's folder, {cwd}, does not exist.")]
+        if settings.budget is not None:
+            read_budget(settings.budget)
+        unset = [
+            Diagnostic("secret_missing", f"the secret {name} is not set. Export it.", file=str(program.source.path))
+            for name in program.secrets
+            if not self.env.get(name)
+        ]
+        return [*program.warnings, *unset, *program.check(self.site(program, cwd, settings))]
+
+    def approve(self, program: Program, cwd: Path, settings: Settings) -> list[Diagnostic]:
+        """The warnings of `check`. Raises a Refusal if it finds anything worse."""
+        found = self.check(program, cwd, settings)
+        if refusals := [diagnostic for diagnostic in found if diagnostic.severity != "warning"]:
+            raise Refusal(*refusals)
+        return found
+
+    def create(self, launch: Launch, *, origin: str | None = None, background: bool = False) -> int:
+        """Add a run to the store, for anyone to drive. The caller has had it approved."""
+        program, args, cwd, settings, parent = launch
+        name = program.title(args)
+        if parent is not None and len([*self.store.ancestors(self.store.summary(parent))]) >= MAX_NESTING:
+            raise Refusal.of(
+                "nesting_too_deep", f"{name} would be more than {MAX_NESTING} runs deep. Does it call itself?"
+            )
+        if settings.donor is not None:
+            if (donor := self.store.get(settings.donor)) is None:
+                raise Refusal.of("reuse_run_not_found", f"there is no run {settings.donor} to reuse. See `flow list`.")
+            if (donor.flow, donor.form) != (name, program.form):
+                raise Refusal.of("reuse_spec_mismatch", f"run {donor.id} is of the flow {donor.flow}, not of {name}.")
+        secrets = Secrets(program.secrets, read_config(program.source), self.env)
+        try:
+            stored = encode(dict(args), secrets.seal)
+        except Unstorable as error:
+            raise Refusal.of("input_invalid", str(error).replace("result", "input", 1)) from None
+        began = secrets.keep(program.source, settings, self.clock.now())
+        return self.store.create(
+            secrets.mask(name), program.form, str(program.source.path), str(cwd), stored, began,
+            parent=parent, origin=origin, background=background,
+        )  # fmt: skip
+
+    @contextmanager
+    def hold(self, run: int) -> Iterator[Held]:
+        """Own a run, with whatever a dead runner left running stopped. Raises Busy if it has an owner."""
+        self.store.summary(run)
+        if (journal := self.store.own(run)) is None:
+            raise Busy.of("run_busy", f"run {run} is running in another process. See `flow show {run}`.")
+        try:
+            held = Held(self.store.summary(run), journal, History(journal.read()))
+            stop_survivors(Run(history=held.history, uid=held.summary.uid))
+            yield held
+        finally:
+            journal.close()
+        if held.history.ended and held.history.ended.phase in ("finished", "stopped"):
+            self.wake(*self.store.watchers(run))
+
+    def wake(self, *runs: Summary) -> None:
+        """See that those of these runs that are in the background get a runner."""
+        for run in runs:
+            if run.background and not run.over:
+                from sluiceway.control.driver import driver
+
+                driver(self.store).wake(run.id)
+
+    def amend(self, held: Held, program: Program, settings: Settings, directives: Sequence[Directed] = ()) -> None:
+        """Give a run a new copy of its flow, new settings and instructions for its steps, all in one commit."""
+        secrets = Secrets(program.secrets, read_config(program.source), self.env)
+        records: list[Record] = [secrets.keep(program.source, settings, self.clock.now())]
+        records += [directive._replace(value=encode(directive.value, secrets.mask)) for directive in directives]
+        held.journal.append(records, sync=True)
+        for record in records:
+            held.history.apply(record)
+
+    def drive(self, held: Held, program: Program | None = None, *, within: Run | None = None) -> Ended:
+        """Carry a run on until it ends or parks, by the copy of its flow that it keeps unless given that, loaded.
+
+        It is cancelled with the run that it is `within`. KeyboardInterrupt, and a Refusal from the flow, are recorded
+        and raised again. Python flows expect the process to be in the run's folder.
+        """
+        summary, settings = held.summary, kept_settings(held.began)
+        run = self._run(held)
+        if type(held.history.latest) not in (Began, Directed):
+            run.record(held.began._replace(at=self.clock.now()))
+        try:
+            program = program or load(kept_source(summary.path, held.began, self.env))
+            site = self._equip(run, summary, program, settings)
+            budget = read_budget(settings.budget) if settings.budget else program.budget
+            run.limits = limits(self.store, summary, run, budget)
+            site.scratchpad.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except Refusal as refusal:
+            conclude(run, refusal, has_states=False)
+            raise
+        result = supervise(
+            run, lambda: program.drive(run, site, self._args(summary)), within.cancelled.is_set if within else bool
+        )
+        ended = conclude(run, result, has_states=summary.form == "machine")
+        if isinstance(result, KeyboardInterrupt | Refusal):
+            raise result
+        return ended
+
+    def rehearse(self, summary: Summary, program: Program, directives: Sequence[Directed]) -> Run:
+        """A dry run, whose `forecast` says what a resume would do. It starts nothing and writes nothing."""
+        history = self.store.history(summary.id)
+        assert history.began
+        run = Run(history=history, uid=summary.uid, clock=self.clock, patience=0, dry=True)
+        for record in (history.began, *(it._replace(value=encode(it.value)) for it in directives)):
+            run.record(record)
+        site = self._equip(run, summary, program, kept_settings(history.began))
+        result = supervise(run, lambda: program.drive(run, site, self._args(summary)), bool)
+        if isinstance(result, Exception | KeyboardInterrupt):
+            raise result
+        run.record(Ended(0, "finished", None))
+        return run
+
+    def settle(self, run_id: int) -> bool:
+        """Carry out any orders for a run that has no runner. False if it has one, which will do that itself."""
+        try:
+            with self.hold(run_id) as held:
+                run = self._run(held)
+                unread = History(held.journal.inbox(run.news))
+                if standing_order(unread) or standing_order(held.history):
+                    run.receive()
+                    order = standing_order(held.history)
+                    if order and order.kind != "pause":
+                        stop_processes(run)
+                    conclude(run, Interrupted(), has_states=held.summary.form == "machine")
+        except Busy:
+            return False
+        return True
+
+    def _run(self, held: Held) -> Run:
+        observer = self.observer and partial(self.observer, held.summary.id)
+        return Run(
+            held.journal,
+            held.history,
+            uid=held.summary.uid,
+            clock=self.clock,
+            patience=self.patience,
+            observer=observer,
+        )
+
+    def _equip(self, run: Run, summary: Summary, program: Program, settings: Settings) -> Site:
+        site = self.site(program, Path(summary.cwd), settings, summary.id)
+        run.mask = Secrets(program.secrets, site.config, self.env).mask
+        if settings.donor is not None:
+            run.donor = self.store.history(settings.donor)
+        return site
+
+    def _args(self, summary: Summary) -> Any:
+        return decode(_unsealed(summary.args, self.env))
+
+    def _dispatch(self, site: Site, attempt: Attempt, flow: str, args: Mapping[str, Any]) -> Any:
+        from sluiceway.control.children import dispatch
+
+        return dispatch(self, site, attempt, flow, args)
+
+
+def _unsealed(data: Json, env: Mapping[str, str]) -> Json:
+    if isinstance(data, dict):
+        return {unseal(key, env): _unsealed(item, env) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_unsealed(item, env) for item in data]
+    return unseal(data, env) if isinstance(data, str) else data
