@@ -6,13 +6,14 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import click
 
 from sluiceway.cli import console
 from sluiceway.cli.progress import progress
 from sluiceway.control import questions
+from sluiceway.control.driver import driver
 from sluiceway.control.outcome import Outcome, outcome
 from sluiceway.control.runner import Held, Runner
 from sluiceway.forms.program import Program
@@ -30,7 +31,8 @@ def drive_here(
     for number in _SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:  # `nohup` means it.
             signal.signal(number, _interrupt)
-    with console.reserved(as_json), runner.hold(run) as held:
+    driver(runner.store).revive()
+    with console.reserved(as_json), _lending_turn(runner.store, run), runner.hold(run) as held:
         program, warnings = prepare(held)
         console.warn(*warnings)
         os.chdir(held.summary.cwd)
@@ -53,6 +55,16 @@ def report(result: Outcome, as_json: bool, warnings: Sequence[Diagnostic] = ()) 
         text = as_text(document["value"])
         print((console.clean(text) if sys.stdout.isatty() else text).removesuffix("\n"), flush=True)
     return result.exit_code
+
+
+def _lending_turn(store: Store, run: int) -> AbstractContextManager[None]:
+    """An agent that blocks on this command lets the run's own agents write meanwhile."""
+    if "FLOW_STEP" not in os.environ:
+        return nullcontext()
+
+    from sluiceway.control.workspace import waiting_for
+
+    return waiting_for(store, [run])
 
 
 def _interrupt(*_: object) -> None:

@@ -62,7 +62,7 @@ def launch_command(
         if parent and f"FLOW_OWNER_{parent.uid}" not in os.environ:
             parent = None  # That id is from another store.
         launch = Launch(program, args, program.workdir(Path.cwd(), args), settings, parent and parent.id)
-        return then(Runner(store, dict(os.environ)), launch, chosen)
+        return then(Runner(store, dict(os.environ), tell=console.tell), launch, chosen)
 
     words = click.Argument(["words"], nargs=-1, type=click.UNPROCESSED, metavar="[STATE] [--ARG VALUE]...")
     return click.Command(

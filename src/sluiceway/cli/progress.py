@@ -38,8 +38,8 @@ def describe(record: r.Record | r.Output) -> str | None:
             return f"{word:8}{step} ({seconds:.1f}s)" + (f": {_first_line(message)}" if message else "")
         case r.Marked(name="state", value=state):
             return f"state   {state}"
-        case r.Marked(name="notice", value=text):
-            return f"note    {text}"
+        case r.Output(step=step, stream="notice", text=text):
+            return f"note    {step}: {text.strip()}"
         case r.Ended(verdict="success"):
             return "success"
     return None

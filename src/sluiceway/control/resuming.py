@@ -42,6 +42,11 @@ def prepare(runner: Runner, held: Held, changes: Changes) -> tuple[Program, list
             f"flow move {summary.id} STATE" if summary.form == "machine" else f"flow resume {summary.id} --from STEP"
         )
         raise Refusal.of("run_stopped", f"run {summary.id} was stopped. To take it up again: {advice}")
+    if any(log.kind == "agent" and log.attempts and not log.attempts[-1].end for log in held.history.steps.values()):
+        from sluiceway.control.workspace import undo_tampering
+
+        for undone in undo_tampering(runner.store, summary, held.history):
+            runner.tell(undone)
     program, notes = _reload(runner, summary, held.history)
     directives = _directives(summary, held.history, program, changes)
     settings = kept_settings(held.began)._replace(**changes.settings)
@@ -58,7 +63,7 @@ def resume_in_background(runner: Runner, run: int, changes: Changes) -> list[Dia
 
     with runner.hold(run) as held:
         _, warnings = prepare(runner, held, changes)
-    driver(runner.store).wake(run)
+    driver(runner.store).start(run, runner.env)
     return warnings
 
 
@@ -77,6 +82,10 @@ def forecast(runner: Runner, run: int, changes: Changes) -> list[Forecast]:
 
 def _reload(runner: Runner, summary: Summary, history: History) -> tuple[Program, list[Diagnostic]]:
     assert history.began
+    if kept_settings(history.began).approval:
+        from sluiceway.control.approval import require
+
+        require(runner.store, summary.id)
     source, notes = kept_source(summary.path, history.began, runner.env), []
     if source.path.exists():
         source = read_source(source.path, source.entry)

@@ -13,7 +13,7 @@ from sluiceway.control.driving import conclude, standing_order, supervise
 from sluiceway.control.kept import Secrets, kept_settings, kept_source, unseal
 from sluiceway.control.limits import limits, read_budget
 from sluiceway.forms.load import load
-from sluiceway.forms.program import Program
+from sluiceway.forms.program import Ending, Program
 from sluiceway.forms.project import read_config
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.clock import Clock
@@ -25,6 +25,7 @@ from sluiceway.kernel.run import Run
 from sluiceway.kernel.values import Json, Unstorable, decode, encode
 from sluiceway.steps.ownership import stop_processes, stop_survivors
 from sluiceway.steps.site import Settings, Site
+from sluiceway.steps.workspace.watch import Watch
 from sluiceway.store.runs import Store, Summary
 
 MAX_NESTING = 16
@@ -58,7 +59,10 @@ class Busy(Refusal):
 
 
 class Runner(NamedTuple):
-    """`observer` sees each record with its run's id. A wait longer than `patience` seconds parks the run."""
+    """`observer` sees each record with its run's id, and `tell` what a person should know beside that.
+
+    A wait longer than `patience` seconds parks the run.
+    """
 
     store: Store
     env: Mapping[str, str]
@@ -66,6 +70,7 @@ class Runner(NamedTuple):
     observer: Callable[[int, Record | Output], None] | None = None
     patience: float = float("inf")
     stand_ins: Mapping[str, Any] = MappingProxyType({})
+    tell: Callable[[str], None] = lambda _: None
 
     def site(self, program: Program, cwd: Path, settings: Settings, run: int = 0) -> Site:
         source = program.source
@@ -112,7 +117,12 @@ class Runner(NamedTuple):
             stored = encode(dict(args), secrets.seal)
         except Unstorable as error:
             raise Refusal.of("input_invalid", str(error).replace("result", "input", 1)) from None
-        began = secrets.keep(program.source, settings, self.clock.now())
+        if settings.worktree and not (origin and self.store.find(origin)):
+            from sluiceway.control.workspace import branch_off
+
+            cwd, branch = branch_off(self.store, cwd, name)
+            self.tell(f"working in {cwd}, on branch {branch}")
+        began = secrets.keep(program.source, settings._replace(worktree=False), self.clock.now())
         return self.store.create(
             secrets.mask(name), program.form, str(program.source.path), str(cwd), stored, began,
             parent=parent, origin=origin, background=background,
@@ -169,9 +179,7 @@ class Runner(NamedTuple):
         except Refusal as refusal:
             conclude(run, refusal, has_states=False)
             raise
-        result = supervise(
-            run, lambda: program.drive(run, site, self._args(summary)), within.cancelled.is_set if within else bool
-        )
+        result = self._carry_on(run, summary, program, site, within)
         ended = conclude(run, result, has_states=summary.form == "machine")
         if isinstance(result, KeyboardInterrupt | Refusal):
             raise result
@@ -182,10 +190,11 @@ class Runner(NamedTuple):
         history = self.store.history(summary.id)
         assert history.began
         run = Run(history=history, uid=summary.uid, clock=self.clock, patience=0, dry=True)
-        for record in (history.began, *(it._replace(value=encode(it.value)) for it in directives)):
-            run.record(record)
+        run.record(history.began)
+        for directive in directives:
+            run.record(directive._replace(value=encode(directive.value)))
         site = self._equip(run, summary, program, kept_settings(history.began))
-        result = supervise(run, lambda: program.drive(run, site, self._args(summary)), bool)
+        result = self._carry_on(run, summary, program, site, None)
         if isinstance(result, Exception | KeyboardInterrupt):
             raise result
         run.record(Ended(0, "finished", None))
@@ -225,8 +234,23 @@ class Runner(NamedTuple):
             run.donor = self.store.history(settings.donor)
         return site
 
-    def _args(self, summary: Summary) -> Any:
-        return decode(_unsealed(summary.args, self.env))
+    def _carry_on(
+        self, run: Run, summary: Summary, program: Program, site: Site, within: Run | None
+    ) -> Ending | BaseException:
+        watch = Watch(site, run)
+
+        def work() -> Ending:
+            return program.drive(run, site._replace(watch=watch), decode(_unsealed(summary.args, self.env)))
+
+        result: Ending | BaseException = Interrupted()
+        try:
+            watch.take_up()
+            result = supervise(run, work, within.cancelled.is_set if within else bool)
+        except KeyboardInterrupt as interrupt:
+            result = interrupt
+        finally:
+            watch.let_go(for_good=isinstance(result, Ending) and result.verdict in ("success", "declined"))
+        return result
 
     def _dispatch(self, site: Site, attempt: Attempt, flow: str, args: Mapping[str, Any]) -> Any:
         from sluiceway.control.children import dispatch

@@ -24,6 +24,7 @@ _MAX_KEYS = {
     "maxDollars": "dollars",
     "maxWallclockMs": "seconds",
 }
+BUDGET_KEYS = (*_SIMPLE_KEYS, *_MAX_KEYS, "window", "pricing")
 
 
 def parse_duration(text: str) -> float:
@@ -51,9 +52,8 @@ def parse_budget(budget: object) -> Budget:
 
 
 def _from_mapping(budget: Mapping[Any, Any]) -> Budget:
-    known = [*_SIMPLE_KEYS, *_MAX_KEYS, "window", "pricing"]
-    for key in budget.keys() - known:
-        raise ValueError(f"a budget has no `{key}`.{did_you_mean(str(key), known)}")
+    for key in budget.keys() - BUDGET_KEYS:
+        raise ValueError(f"a budget has no `{key}`.{did_you_mean(str(key), BUDGET_KEYS)}")
     if budget.keys() & _SIMPLE_KEYS and budget.keys() & _MAX_KEYS:
         raise ValueError(f"a budget uses {', '.join(_SIMPLE_KEYS)}, or the max... keys, but not both.")
     if budget.get("window", "run") not in ("run", "day") or budget.get("pricing", "frozen") != "frozen":

@@ -13,6 +13,7 @@ import datetime as dt
 import decimal
 import enum
 import fractions
+import os
 import pathlib
 import sys
 import uuid
@@ -73,7 +74,9 @@ _seen: dict[str, type] = {}
 
 
 def class_name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
+    """A script's classes go by its file's name, as they do when it is imported."""
+    script = getattr(sys.modules["__main__"], "__file__", None) if cls.__module__ == "__main__" else None
+    return f"{os.path.splitext(os.path.basename(script))[0] if script else cls.__module__}:{cls.__qualname__}"
 
 
 def register(cls: type, pack: Callable[[Any], object], unpack: Callable[[Any], object]) -> None:

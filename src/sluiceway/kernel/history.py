@@ -116,7 +116,8 @@ class History:
                 log.status = "pending"
 
     def _planned(self, record: r.Planned) -> None:
-        self.planned = record
+        earlier = self.planned.steps if self.planned else ()
+        self.planned = r.Planned(list({step[0]: step for step in (*earlier, *record.steps)}.values()))
         for step, kind, needs in record.steps:
             log = self._step(step, kind)
             log.needs, log.status, log.reused = needs, "pending", False

@@ -30,7 +30,7 @@ class Began(NamedTuple):
 
 
 class Planned(NamedTuple):
-    """The steps that the flow now consists of: each one's id, kind and the ids that it needs."""
+    """Steps that the flow consists of, until the next `Began`: each one's id, kind and the ids that it needs."""
 
     steps: Sequence[tuple[str, str, Sequence[str]]]
 

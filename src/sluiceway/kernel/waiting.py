@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from sluiceway.kernel.errors import Halt, Interrupted
@@ -64,6 +64,12 @@ class Waitlist(Generic[T]):
 
     def add(self, item: T, parked: Parked) -> None:
         self._entries.append((item, parked))
+
+    def take(self, wanted: Callable[[T], bool]) -> list[T]:
+        """Take out the items that no longer wait."""
+        if taken := [item for item, _ in self._entries if wanted(item)]:
+            self._entries = [entry for entry in self._entries if not wanted(entry[0])]
+        return taken
 
     def due(self) -> list[T]:
         """Take out the items that are worth another try."""

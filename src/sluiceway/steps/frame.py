@@ -50,7 +50,7 @@ class Frame(NamedTuple):
 
         Gates run their commands in `cwd`. `traits` are further fields of `Step`.
         """
-        return Step(
+        step = Step(
             self.id,
             kind,
             action,
@@ -65,6 +65,7 @@ class Frame(NamedTuple):
             replays_failure=self.replays_failure,
             **traits,
         )
+        return site.watch.step(step) if site.watch else step
 
     def _judge(self, site: Site, cwd: Path, gate: Gate | Check, attempt: Attempt, value: Any) -> Verdict | None:
         if isinstance(gate, Check):

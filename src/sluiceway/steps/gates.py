@@ -192,6 +192,11 @@ class SubprocessGate(Gate, tag="subprocess_gate"):
     def identity(self) -> Json:
         return [self.type, self.command, self.from_output]
 
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """Further values that the command refers to."""
+        return {}
+
     def vet(self) -> None:
         if not self.command.strip():
             raise Refusal.of("gate_command_missing", "a subprocess_gate needs a `command`")
@@ -206,7 +211,7 @@ class SubprocessGate(Gate, tag="subprocess_gate"):
                 self.command,
                 cwd=case.cwd,
                 env=case.site.environment(case.attempt),
-                values={"INPUT": text.replace("\0", "")},
+                values={**self.variables, "INPUT": text.replace("\0", "")},
                 files={"INPUT_FILE": text},
                 timeout=self.timeout_ms / 1000 if self.timeout_ms else COMMAND_TIMEOUT,
                 streams=("gate", "gate"),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from sluiceway.kernel.attempt import Attempt
     from sluiceway.steps.config import Config
+    from sluiceway.steps.workspace.watch import Watch
     from sluiceway.store.runs import Store
 
 CREDENTIALS = (
@@ -33,6 +34,10 @@ class Settings(NamedTuple):
     worktree: bool = False
     sandbox: bool = True
     agent_capacity: int = 4
+    ceiling: str | None = None
+    """The widest `mode` of its agents, if a sandboxed agent started it or one of its ancestors."""
+    approval: str | None = None
+    """Why a person must approve the run before any of its flow is loaded."""
 
 
 class Site(NamedTuple):
@@ -52,6 +57,8 @@ class Site(NamedTuple):
     """Runs a child flow, by name or path, as the given attempt's work, and gives its value."""
     stand_ins: Mapping[str, Any] = MappingProxyType({})
     """What users' tests put in place of agents and services."""
+    watch: Watch | None = None
+    """Set while a runner holds the run."""
 
     @property
     def scratchpad(self) -> Path:

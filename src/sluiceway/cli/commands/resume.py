@@ -31,7 +31,7 @@ def command(
     Its flow file is read afresh. A step that has changed runs again, with all that follows it, and the rest is reused.
     """
     changes = resuming.Changes(redo, keep, dict(map(_assignment, values)), changed_settings(rest))
-    runner = Runner(open_store(), dict(os.environ))
+    runner = Runner(open_store(), dict(os.environ), tell=console.tell)
     summary = runner.store.summary(run)
     with suppress(OSError):  # If the folder is gone, the check says so.
         os.chdir(summary.cwd)
