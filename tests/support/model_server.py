@@ -15,6 +15,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,7 +25,7 @@ import pytest
 from support import model_wire as wire
 from support.model_wire import USAGE, Answer, Call, Request, Run, Say, Write
 
-__all__ = ["KEY", "USAGE", "Answer", "Call", "Fail", "Hang", "ModelServer", "Request", "Run", "Say", "Write", "need"]
+__all__ = ["KEY", "USAGE", "Answer", "Call", "Fail", "Hang", "ModelServer", "Request", "Run", "Say", "Write"]
 
 KEY = "dummy-provider-key"
 TOOLS = Path(__file__).parents[2] / ".tools" / "node_modules" / ".bin"
@@ -48,9 +49,9 @@ class Hang:
     reached: threading.Event = field(default_factory=threading.Event)
 
 
-def need(*programs):
-    """Skip the test unless these programs are installed."""
-    for program in programs:
+def need_agents(*clis):
+    """Skip the test unless these CLIs, and what their sandboxes need, are installed."""
+    for program in [*clis, *(["bwrap", "socat"] if clis and sys.platform == "linux" else [])]:
         if not shutil.which(program, path=SEARCH_PATH):
             pytest.skip(f"{program} is not installed (.ci/agent-clis installs the agent CLIs)")
 
@@ -84,9 +85,7 @@ class ModelServer:
 
     def environment(self, home, *clis):
         """A whole, clean environment in which these CLIs, and the SDKs, talk to this server alone."""
-        need(*clis)
-        if sys.platform == "linux" and clis:
-            need("bwrap", "socat")
+        need_agents(*clis)
         home = Path(home)
         for name, text in self._settings().items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -156,7 +155,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if (api := wire.api_of(self.path)) is None:
             return self.send_error(404)
-        request = Request(api, json.loads(body), self.path)
+        key = self.headers.get("x-api-key") or self.headers.get("Authorization", "").removeprefix("Bearer ")
+        request = Request(api, json.loads(body), self.path, key, time.time())
         reply = self.server.model._reply(request)
         if isinstance(reply, Hang):
             reply.reached.set()

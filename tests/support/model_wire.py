@@ -62,6 +62,8 @@ class Request:
     api: str
     body: dict
     path: str
+    key: str
+    at: float
 
     @property
     def _messages(self):

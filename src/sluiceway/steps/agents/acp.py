@@ -23,7 +23,7 @@ Script = Generator[tuple[str, Event], Event, None]
 """Yields each request's method and parameters, and is sent the response."""
 
 _AUTH_REQUIRED, _NO_SUCH_METHOD = -32000, -32601
-_XDG = {"DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache"}
+_XDG = {"DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache", "CONFIG": ".config"}
 
 
 class Acp(Program):
@@ -49,11 +49,15 @@ class Acp(Program):
 
     def state(self) -> list[Path]:
         """The folders in which the agent keeps its own files, and which it may therefore write."""
-        usual = [self.user_home / f".{PurePath(self.command).name}", *map(self.folder, _XDG)]
+        usual = [self.user_home / f".{PurePath(self.command).name}", *map(self.folder, ("DATA", "STATE", "CACHE"))]
         return [folder for folder in usual if folder.is_dir()]
 
     def settings(self) -> list[Path]:
         """What in those folders could make a later run of the agent do something, and so stays read-only."""
+        return []
+
+    def fleeting(self) -> list[Path]:
+        """Folders of settings to which it must be able to add files, though none may outlast the turn."""
         return []
 
     def problems(self, spec: Llm | Agent, confined: bool) -> Iterator[Diagnostic]:
@@ -72,10 +76,12 @@ class Acp(Program):
     def answer(self, turn: Turn) -> str:
         argv = [self.program, *self.arguments(turn)]
         if (box := turn.sandbox) and self.site.settings.sandbox:
-            for folder in (state := [folder.resolve() for folder in self.state()]):
+            state, fleeting = ([folder.resolve() for folder in some] for some in (self.state(), self.fleeting()))
+            for folder in (*state, *fleeting):
                 folder.mkdir(parents=True, exist_ok=True)
             protected = [*box.protected, *(path.resolve() for path in self.settings() if path.exists())]
-            argv[:0] = box._replace(writable=[*box.writable, *state, turn.temp], protected=protected).bubblewrap()
+            box = box._replace(writable=[*box.writable, *state, turn.temp], protected=protected)
+            argv[:0] = box.bubblewrap(fleeting)
         talk = Talk(self, turn)
         try:
             ended = turn.run(argv, talk.feed, turn.events(talk.hear), self._shell(turn), lambda: self.watch(talk))

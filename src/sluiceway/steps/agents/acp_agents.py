@@ -64,6 +64,9 @@ class OpenCode(Acp):
     def state(self) -> list[Path]:
         return [self.folder(kind) for kind in ("DATA", "STATE", "CACHE")]
 
+    def fleeting(self) -> list[Path]:
+        return [self.folder("CONFIG")]
+
     def opener(self, session: str) -> list[str]:
         return [self.program, "--session", session]
 

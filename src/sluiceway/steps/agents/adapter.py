@@ -139,6 +139,9 @@ class Adapter:
         """Whether there are credentials. Only a call to the model could tell if they are good."""
         yield from ()
 
+    def version(self) -> str:
+        return ""
+
     def opener(self, session: str) -> list[str] | None:
         """The command with which a person opens a conversation."""
         return None
@@ -166,6 +169,9 @@ class Program(Adapter):
 
     def which(self, name: str) -> str | None:
         return shutil.which(name, path=self.site.env.get("PATH"))
+
+    def version(self) -> str:
+        return self.probe([self.program, "--version"]).stdout.strip()
 
     def problems(self, spec: Llm | Agent, confined: bool) -> Iterator[Diagnostic]:
         if not self.which(self.program):

@@ -12,7 +12,7 @@ from sluiceway.steps import schemas
 from sluiceway.steps.agents.spec import Schema
 
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*)\n[ \t]*```\s*\Z", re.DOTALL | re.MULTILINE)
-_OPENING = re.compile(r'\{\s*["}]|\[')
+_OPENING = re.compile(r'\{\s*["}]|\[[-+\w.,\s]*+[]"{[]')
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
 _STRICT_KEYS = {"type", "properties", "required", "additionalProperties", "items", "enum", "description", "title"}
 _LEFT_TO_THE_GATE = {"minimum", "maximum", "minItems", "maxItems", "minLength", "maxLength", "pattern", "uniqueItems"}

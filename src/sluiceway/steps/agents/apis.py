@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -37,6 +37,9 @@ class _Api(Adapter):
             yield Diagnostic("model_unknown", f"`{self.cli}` has no default model. Set `model`.")
         if not self.credentials():
             yield Diagnostic("cli_unauthenticated", f"`{self.cli}` needs a key. Set {self.package.upper()}_API_KEY.")
+
+    def version(self) -> str:
+        return f"SDK {metadata.version(self.package)}"
 
     def credentials(self) -> dict[str, str]:
         raise NotImplementedError

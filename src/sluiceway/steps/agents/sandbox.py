@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,12 +39,16 @@ class Sandbox(NamedTuple):
     hosts: Sequence[str] | None
     may_write: Callable[[Path], bool]
 
-    def bubblewrap(self) -> list[str]:
-        """The start of a command line that runs a whole program in this sandbox, with the network as it is."""
-        mounts = [(path, ("--bind", str(path), str(path))) for path in self.writable]
-        mounts += [(path, ("--ro-bind", str(path), str(path))) for path in self.protected]
-        argv = [word for _, words in sorted(mounts, key=lambda mount: mount[0]) for word in words]
-        return [*BUBBLEWRAP, *argv, *(word for path in self.hidden for word in ("--tmpfs", str(path))), "--"]
+    def bubblewrap(self, fleeting: Sequence[Path] = ()) -> list[str]:
+        """The start of a command line that runs a whole program in this sandbox, with the network as it is.
+
+        Files may be added to a `fleeting` folder, and are gone afterwards.
+        """
+        kept = [*self.protected, *(entry for folder in fleeting for entry in folder.iterdir())]
+        mounts: list[tuple[str, *tuple[Path, ...]]] = [("--bind", path, path) for path in self.writable]
+        mounts += [("--ro-bind-try", path, path) for path in kept]
+        mounts += [("--tmpfs", path) for path in (*fleeting, *self.hidden)]
+        return [*BUBBLEWRAP, *(str(word) for mount in sorted(mounts, key=itemgetter(1)) for word in mount), "--"]
 
 
 def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protected: Iterable[Path] = ()) -> Sandbox:

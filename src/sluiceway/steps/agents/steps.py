@@ -16,7 +16,7 @@ from sluiceway.kernel.budget import Budget
 from sluiceway.kernel.errors import Diagnostic, StepError
 from sluiceway.kernel.step import Step
 from sluiceway.kernel.values import Json, plain
-from sluiceway.steps import schemas
+from sluiceway.steps import bridge, schemas
 from sluiceway.steps.agents import answers, prices, prompts, sandbox
 from sluiceway.steps.agents.adapter import Adapter, Turn, adapter_for
 from sluiceway.steps.agents.spec import Agent, Llm, Model, Schema
@@ -47,6 +47,7 @@ def llm_step(site: Site, frame: Frame, llm: Llm) -> Step:
 
 
 def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
+    agent = bridge.within_ceiling(site, agent)
     frame, schema = _with_schema(frame, agent.output)
     policy = agent.policy._replace(read_only=agent.policy.read_only or agent.mode == "read-only")
     guard = Guard(site, policy, frame.id)
@@ -54,10 +55,15 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
     def work(attempt: Attempt) -> Json:
         adapter = _ready(site, agent)
         site.scratchpad.parent.mkdir(parents=True, exist_ok=True)
-        with guard.attempt(attempt) as shift, _turn(site, frame, agent, attempt, schema) as turn:
-            turn.cwd = shift.cwd
-            if adapter.sandboxed and _confined(site, agent):
-                own = [site.scratchpad.parent, turn.temp]
+        confined = adapter.sandboxed and _confined(site, agent)
+        with (
+            guard.attempt(attempt) as shift,
+            bridge.opened(site, attempt, agent, shift.cwd, confined=confined) as link,
+            _turn(site, frame, agent, attempt, schema) as turn,
+        ):
+            turn.cwd, turn.env = shift.cwd, {**turn.env, **link.env}
+            if confined:
+                own = [site.scratchpad.parent, turn.temp, *link.writable]
                 turn.sandbox = sandbox.confine(site, policy, shift.cwd, own, shift.protected)
             with sandbox.tidied(turn.sandbox.writable if turn.sandbox else (), make=True):
                 text = _converse(site, frame, adapter, turn, undone=shift.fresh)
