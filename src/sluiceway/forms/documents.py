@@ -312,6 +312,8 @@ def _explain(error: Any, text: str) -> _Malformed:
         advice = "Indent with spaces, not tabs."
     elif indent.strip(" "):
         advice = f"Indent with plain spaces, not U+{ord(indent.strip(' ')[0]):04X}."
+    elif "nesting" in error.problem:
+        return _Malformed(_TOO_DEEP, line)
     elif "escape" in error.problem:
         advice = "In double quotes a backslash begins an escape: use single quotes."
     else:

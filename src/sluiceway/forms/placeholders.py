@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -23,10 +23,13 @@ class Arg(Struct, forbid_unknown_fields=True, frozen=True):
     default: str | float | bool | None = None
 
 
+WrittenArg: TypeAlias = Arg | str | float | bool | None
+
+
 def read_params(document: Document, *route: Key) -> list[Param]:
     """The `args` mapping at that route, if there is one. Every argument is text. Raises a Refusal."""
     params: dict[str, Param] = {}
-    for name, arg in (document.convert(dict[str, Arg | str | float | bool | None] | None, *route) or {}).items():
+    for name, arg in (document.convert(dict[str, WrittenArg] | None, *route) or {}).items():
         if not (name.isascii() and name.isidentifier()):
             message = f"`{name}` cannot name an argument. Use letters, digits and _, and begin with a letter."
             raise document.refusal(message, *route, name)

@@ -16,6 +16,7 @@ _MAX_NESTING = 50
 _DELIMITER = re.compile(r"""<<(-?)[ \t]*((?:[^\s;&|<>()'"\\`$]|'[^'\n]*'|"[^"\\\n]*"|\\.)+)(?![^\s;&|<>()])""")
 _PREFIX = r"(?:(?:\w+=\S*|[!{]|if|then|elif|else|while|until|do|command|builtin|time) )*"
 _OPTIONS = r"(?:[-+]\S+ (?:[a-z]+ )?)*"
+_RUNS_STDIN = re.compile(r"(?:^|[ /])((?:ba|da|k|z)?sh|python[0-9.]*|node|perl|ruby) (?:-\S* )*$")
 _CODE_FOLLOWS = re.compile(
     rf"^{_PREFIX}(eval|trap) "
     rf"|(?:^|[ /])((?:ba|da|k|z)?sh) {_OPTIONS}-[a-zA-Z]*c[a-zA-Z]* (?:-\S+ )*$"
@@ -49,7 +50,7 @@ class _Reader:
     def commands(self, nested: bool) -> None:
         """Up to the end or, if `nested`, past the `)` of a `$(`."""
         words: list[str] = []
-        documents: list[re.Match[str]] = []
+        documents: list[tuple[re.Match[str], list[str]]] = []
         depth = cases = 0
         while self.at < self.end:
             char = self.text[self.at]
@@ -64,7 +65,7 @@ class _Reader:
             elif self._sees("<<"):
                 if not (delimiter := _DELIMITER.match(self.text, self.at)):
                     return self._lost("after a here-document whose end is not clear")
-                documents.append(delimiter)
+                documents.append((delimiter, words.copy()))
                 self._skip(delimiter.end(), "in the word that ends a here-document")
             elif char in "<>":
                 if self._sees("<\\\n"):
@@ -79,7 +80,7 @@ class _Reader:
                 if nested and depth < 0:
                     return None
                 while char == "\n" and documents:
-                    self._document(documents.pop(0))
+                    self._document(*documents.pop(0))
             else:
                 word = self._word(words)
                 cases += word == "case" and bool(re.fullmatch(_PREFIX, "".join(words)))
@@ -175,7 +176,7 @@ class _Reader:
                     break
         return None
 
-    def _document(self, delimiter: re.Match[str]) -> None:
+    def _document(self, delimiter: re.Match[str], before: list[str]) -> None:
         """The body of a here-document."""
         word = re.sub(r"""'([^']*)'|"([^"]*)"|\\(.)""", lambda part: part[part.lastindex or 0], delimiter[2])
         tabs = "\t*" if delimiter[1] else ""
@@ -183,6 +184,8 @@ class _Reader:
         outer, (end, after) = self.end, last.span() if last else (self.end, self.end)
         if word != delimiter[2]:
             self._skip(end, "in a here-document with a quoted end word, which expands nothing")
+        elif runner := _RUNS_STDIN.search("".join(before)):
+            self._skip(end, f"in code that `{runner[1]}` would run")
         else:
             self.end = end
             while self.at < end:

@@ -31,6 +31,10 @@ class StepFileProgram(Program):
         self.secrets = sorted({name for entry in plan.entries.values() for name in entry.spec.secrets})
         self.triggers: Sequence[Trigger] = plan.header.triggers
 
+    def secret_line(self, name: str) -> int:
+        entry = next(entry for entry in self.plan.entries.values() if name in entry.spec.secrets)
+        return self.plan.document.line(*entry.route, "secrets", entry.spec.secrets.index(name))
+
     def check(self, site: Site) -> list[Diagnostic]:
         from sluiceway.forms.stepfile.preflight import check
 
