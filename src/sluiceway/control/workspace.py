@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from sluiceway.kernel.errors import Refusal, did_you_mean
+from sluiceway.control.names import find_step, matching_steps
+from sluiceway.kernel.errors import Refusal
 from sluiceway.kernel.history import History, StepLog
 from sluiceway.kernel.values import decode
 from sluiceway.steps.workspace import changes, recovery, rewrite, turns, worktree
@@ -65,7 +66,7 @@ def diff(store: Store, run: int, step: str | None = None, attempt: int | None = 
     if step is None:
         first, last, only = *_whole(history), None
     else:
-        first, last, only = _part(history, _find_step(history, run, step), attempt)
+        first, last, only = _part(history, history.steps[find_step(step, history.steps, run)], attempt)
     if not first:
         return Diff(summary.cwd, [], b"")
     with _refusing():
@@ -78,12 +79,6 @@ def diff(store: Store, run: int, step: str | None = None, attempt: int | None = 
 
 def _status(change: Change) -> str:
     return "added" if change.old is None else "deleted" if change.new is None else "modified"
-
-
-def _find_step(history: History, run: int, step: str) -> StepLog:
-    if step not in history.steps:
-        raise Refusal.of("step_unknown", f"run {run} has no step `{step}`.{did_you_mean(step, history.steps)}")
-    return history.steps[step]
 
 
 def _whole(history: History, until: float | None = None) -> tuple[str, str]:
@@ -145,7 +140,7 @@ def restore(store: Store, run: int, which: str | None = None, to: Path | None = 
 
 def _choose(known: Sequence[Rescue], run: int, which: str | None) -> Rescue:
     numbered = [rescue for rescue in known if str(rescue.number) == which]
-    discarded = [rescue for rescue in known if rescue.why != "restore" and which in (None, rescue.step)]
+    discarded = [it for it in known if it.why != "restore" and (which is None or matching_steps(which, [it.step]))]
     if found := numbered or discarded:
         return found[-1]
     if not known:

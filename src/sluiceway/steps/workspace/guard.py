@@ -14,8 +14,8 @@ from typing import Any
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.records import Finished, Output
-from sluiceway.steps.gates import Check, Judgement
 from sluiceway.kernel.values import decode
+from sluiceway.steps.gates import Check, Judgement
 from sluiceway.steps.site import Site
 from sluiceway.steps.workspace.changes import compare, names
 from sluiceway.steps.workspace.git import WorkspaceError

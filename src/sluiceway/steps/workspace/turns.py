@@ -138,7 +138,5 @@ def lend(store: Store, run: int, step: str, to: Sequence[int] = ()) -> Iterator[
 
 
 def line_of(store: Store, run: int) -> list[int]:
-    line = [run]
-    while (summary := store.get(line[-1])) and summary.parent:
-        line.append(summary.parent)
-    return line
+    summary = store.get(run)
+    return [run, *(ancestor.id for ancestor in store.ancestors(summary))] if summary else [run]
