@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 BIN = Path(sys.executable).parent
 FLOW = str(BIN / "flow")
@@ -118,3 +120,8 @@ def alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def require(program):
+    """The path of a program that the test cannot do without."""
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")

@@ -44,7 +44,7 @@ class Secrets:
     def keep(self, source: Source, settings: Settings, at: float) -> Began:
         config = source.config_text and self.seal(self._written(source.config_text))
         place = {"entry": source.entry, "config_path": source.config_path and str(source.config_path), "config": config}
-        return Began(at, self.seal(source.text), {**place, "asked": settings._asdict()})
+        return Began(at, self.seal(source.text), {**place, "read": at, "asked": settings._asdict()})
 
 
 def unseal(text: str, env: Mapping[str, str]) -> str:

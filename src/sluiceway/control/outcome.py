@@ -43,7 +43,7 @@ def outcome(store: Store, run: int, history: History | None = None) -> Outcome:
         if log.status == "failed" and (log.id == ended.step if ended.step else not ended.kind)
     ]
     if failed:
-        diagnostics = [_failure(run, log) for log in failed]
+        diagnostics = [_failure(run, log, ended.detail if ended.step else "") for log in failed]
     elif questions and ended.verdict == "needs_human":
         diagnostics = [_question(run, asked, summary.background) for asked in questions]
     else:
@@ -83,7 +83,7 @@ def _why(log: StepLog, since: float) -> str:
     return next((it.start.why for it in reversed(log.attempts) if it.start.at >= since and it.start.why), "")
 
 
-def _failure(run: int, log: StepLog) -> Diagnostic:
+def _failure(run: int, log: StepLog, detail: str) -> Diagnostic:
     assert log.result
     tries = 0
     for attempt in reversed(log.attempts):
@@ -91,7 +91,7 @@ def _failure(run: int, log: StepLog) -> Diagnostic:
             break
         tries += 1
     place = f"run {run}, step {log.id}" + (f", attempt {tries} of {tries}" if tries > 1 else "")
-    lines = [*log.result.message.splitlines(), f"output:  flow logs {run} {shlex.quote(log.id)}"]
+    lines = [*log.result.message.splitlines(), *detail.splitlines(), f"output:  flow logs {run} {shlex.quote(log.id)}"]
     message = "\n  ".join([place, *lines, f"retry:   flow resume {run}"])
     return Diagnostic(log.result.reason, message, "failure", log.id)
 
@@ -126,9 +126,11 @@ def _others(run: int, ended: Ended) -> list[Diagnostic]:
         case "declined":
             return [Diagnostic("run_declined", message(""), "declined")]
         case "step_failed":
-            return [Diagnostic(ended.kind or "step_failed", message("", f"retry:   flow resume {run}"), "failure")]
+            retry = "" if ended.exit_code else f"retry:   flow resume {run}"
+            return [Diagnostic(ended.kind or "step_failed", message("", retry), "failure")]
         case "budget_exceeded":
-            return [Diagnostic("budget_exceeded", message("", f"{resume} --budget '$N/run'"), "failure")]
+            more = " --budget '$N/run'" if ended.kind == "budget_exceeded" else ""
+            return [Diagnostic(ended.kind, message("", resume + more), "failure")]
         case "canceled":
             stopped = ended.phase == "stopped"
             return [Diagnostic("canceled", message(" was stopped") if stopped else message("", resume), "failure")]

@@ -35,13 +35,13 @@ class OpenQuestion(NamedTuple):
 
 def open_questions(store: Store, summary: Summary, history: History) -> list[OpenQuestion]:
     """The run's own, and those of the children that its steps are waiting on."""
-    waits = [log.waiting for log in history.current() if log.waiting] if not summary.over else []
-    answered = {message.topic for message in store.inbox(summary.id) if message.kind == "answer"} if waits else set()
+    logs = [log for log in history.current() if log.status in ("running", "waiting")] if not summary.over else []
+    answered = {message.topic for message in store.inbox(summary.id) if message.kind == "answer"} if logs else set()
     found = []
-    for wait in waits:
-        if wait.question and wait.question["ticket"] not in answered:
+    for log in logs:
+        if (wait := log.waiting) and wait.question and wait.question["ticket"] not in answered:
             found.append(OpenQuestion(summary.id, Question(**wait.question), wait.until))
-        for child in filter(None, map(store.get, wait.runs if wait.kind == "dispatch" else ())):
+        if log.kind == "dispatch" and log.attempts and (child := store.get(log.attempts[-1].notes.get("child", 0))):
             found += open_questions(store, child, store.history(child.id))
     return found
 

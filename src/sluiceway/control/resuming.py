@@ -34,7 +34,9 @@ class Forecast(NamedTuple):
     why: str
 
 
-def prepare(runner: Runner, held: Held, changes: Changes) -> tuple[Program, list[Diagnostic]]:
+def prepare(
+    runner: Runner, held: Held, changes: Changes, program: Program | None = None
+) -> tuple[Program, list[Diagnostic]]:
     """Record a resume, so that whoever drives the run next carries it out. Gives the program, and warnings."""
     summary = held.summary
     if summary.phase == "stopped" and not changes.redo:
@@ -47,7 +49,7 @@ def prepare(runner: Runner, held: Held, changes: Changes) -> tuple[Program, list
 
         for undone in undo_tampering(runner.store, summary, held.history):
             runner.tell(undone)
-    program, notes = _reload(runner, summary, held.history)
+    program, notes = (program, []) if program else _reload(runner, summary, held.history)
     directives = _directives(summary, held.history, program, changes)
     settings = kept_settings(held.began)._replace(**changes.settings)
     warnings = runner.approve(program, Path(summary.cwd), settings)

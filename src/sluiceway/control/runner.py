@@ -85,8 +85,9 @@ class Runner(NamedTuple):
             return [Diagnostic("workspace_missing", f"the run's folder, {cwd}, does not exist.")]
         if settings.budget is not None:
             read_budget(settings.budget)
+        missing = partial(Diagnostic, "secret_missing", file=str(program.source.path))
         unset = [
-            Diagnostic("secret_missing", f"the secret {name} is not set. Export it.", file=str(program.source.path))
+            missing(f"the secret {name} is not set. Export it.", line=program.secret_line(name))
             for name in program.secrets
             if not self.env.get(name)
         ]

@@ -113,6 +113,10 @@ class Program:
         """Where a run that is started from `cwd` works."""
         return cwd
 
+    def secret_line(self, name: str) -> int | None:
+        """Where the file declares one of its `secrets`."""
+        return None
+
     def validate(self) -> None:
         """Raise a Refusal for what only running the file's top level can find. `flow run` finds that as it goes."""
 

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 import json
-from hashlib import blake2b
+from _blake2 import blake2b  # What hashlib would give, without the cost of loading OpenSSL.
 
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# `json.dumps` builds one of these on every call, which takes as long as encoding a record does.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+)
+
+
+def to_json(value: object) -> str:
+    """Compact JSON, all in ASCII."""
+    return "".join(_encode(value, 0))
 
 
 def digest(tag: str, *parts: object) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.digest import digest
@@ -14,6 +14,9 @@ from sluiceway.kernel.values import Json, plain
 from sluiceway.steps.gates import Case, Check, Gate
 from sluiceway.steps.results import Result
 from sluiceway.steps.site import Site
+
+if TYPE_CHECKING:
+    from sluiceway.steps.services.step import Recaller
 
 
 class Frame(NamedTuple):
@@ -32,7 +35,7 @@ class Frame(NamedTuple):
     once: bool = False
     secrets: Sequence[str] = ()
     bound: Mapping[str, Json] | None = None
-    memory: Callable[[Attempt], Json] | None = None
+    memory: Recaller | None = None
     replays_failure: bool = False
 
     def step(
@@ -50,6 +53,8 @@ class Frame(NamedTuple):
 
         Gates run their commands in `cwd`. `traits` are further fields of `Step`.
         """
+        if self.memory:
+            inputs = [inputs, self.memory.identity]
         step = Step(
             self.id,
             kind,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+from _blake2 import blake2b
 from collections.abc import Callable, Sequence
-from hashlib import blake2b
 
 from sluiceway.kernel.digest import to_json
 from sluiceway.kernel.values import Json
