@@ -6,6 +6,7 @@ puts the value back from its own environment.
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from sluiceway.steps.site import CREDENTIALS, Settings
 if TYPE_CHECKING:
     from sluiceway.steps.config import Config
 
-_SEAL = re.compile(r"<secret \$(\w+)>")
+_SEAL = re.compile(r"<(quoted )?secret \$(\w+)>")
 _SHORTEST_CREDENTIAL = 12  # A stand-in such as "dummy" is no key, and masking it would spoil other text.
 
 
@@ -30,16 +31,18 @@ class Secrets:
         implied = [
             name for name in (*CREDENTIALS, *config.credentials) if len(env.get(name, "")) >= _SHORTEST_CREDENTIAL
         ]
-        self._names = {env[name]: name for name in (*implied, *declared) if env.get(name, "").strip()}
+        names = {env[name]: name for name in (*implied, *declared) if env.get(name, "").strip()}
+        self._seals = {_quoted(value): f"<quoted secret ${name}>" for value, name in names.items()}
+        self._seals |= {value: f"<secret ${name}>" for value, name in names.items()}
         self._written = Masker(config.written_secrets)
         tokens = [token for value in config.written_secrets if len(token := value.split()[-1]) >= _SHORTEST_CREDENTIAL]
-        self.mask = Masker([*self._names, *tokens])
+        self.mask = Masker([*names, *tokens])
 
     def seal(self, text: str) -> str:
-        if not self._names:
+        if not self._seals:
             return text
-        values = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
-        return re.sub(values, lambda found: f"<secret ${self._names[found[0]]}>", text)
+        values = "|".join(map(re.escape, sorted(self._seals, key=len, reverse=True)))
+        return re.sub(values, lambda found: self._seals[found[0]], text)
 
     def keep(self, source: Source, settings: Settings, at: float) -> Began:
         config = source.config_text and self.seal(self._written(source.config_text))
@@ -48,7 +51,15 @@ class Secrets:
 
 
 def unseal(text: str, env: Mapping[str, str]) -> str:
-    return _SEAL.sub(lambda found: env.get(found[1], found[0]), text)
+    def value(seal: re.Match[str]) -> str:
+        return seal[0] if seal[2] not in env else _quoted(env[seal[2]]) if seal[1] else env[seal[2]]
+
+    return _SEAL.sub(value, text)
+
+
+def _quoted(text: str) -> str:
+    """As it stands between double quotes in JSON, YAML or Python."""
+    return json.dumps(text)[1:-1]
 
 
 def kept_source(path: str, began: Began, env: Mapping[str, str]) -> Source:

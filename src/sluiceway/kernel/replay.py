@@ -69,7 +69,7 @@ def _obey(run: Run, step: Step, log: StepLog) -> Outcome | str:
         return _refile(run, step, planted, "set by hand", step.id)
     if log.directive.action == "keep" and log.result and log.result.status == "succeeded":
         return keep(run, step, log.result)
-    return "it was asked to run again"
+    return _why(step, log) if log.result and log.result.status == "failed" else "it was asked to run again"
 
 
 def keep(run: Run, step: Step, result: Finished) -> Outcome:
