@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -41,12 +42,15 @@ def flow() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports and parsing make many objects, and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = sys.argv[1:]
     if (first := next((arg for arg in args if arg != "--json"), "")).endswith(".flow") and first[0] != "-":
         args = ["run", *args]
-    sys.exit(invoke(args))
+    code = invoke(args)
+    gc.freeze()  # Spares the interpreter a last sweep of them all.
+    sys.exit(code)
 
 
 def invoke(args: list[str]) -> int:

@@ -15,6 +15,7 @@ from typing import IO, NamedTuple
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import Retryable, StepError, StepTimeout
 from sluiceway.steps import ownership
+from sluiceway.steps.results import to_bytes
 from sluiceway.steps.transcript import Transcript
 
 MAX_OUTPUT = 256 * 2**20
@@ -26,7 +27,7 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Exit(NamedTuple):
-    """`code` is negative for a signal. Bytes that are not UTF-8 are kept in the text, as `os.fsdecode` keeps them."""
+    """`code` is negative for a signal. Bytes that are not UTF-8 are kept in the text, for `to_bytes` to give back."""
 
     code: int
     stdout: str
@@ -98,10 +99,10 @@ def _spawn(
     attempt.run.flush()  # Whoever resumes must know that this attempt began.
     try:
         return subprocess.Popen(
-            argv,
+            list(map(to_bytes, argv)),
             bufsize=0,
             cwd=cwd,
-            env={**env, **ownership.mark(attempt)},
+            env={name: to_bytes(value) for name, value in {**env, **ownership.mark(attempt)}.items()},
             stdin=subprocess.PIPE if fed else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -77,6 +77,11 @@ def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def to_bytes(text: str) -> bytes:
+    """UTF-8, with the bytes that a command printed and that were not UTF-8 as they were."""
+    return text.encode(errors="surrogateescape")
+
+
 def readable(text: str) -> str:
     """Text that any library accepts: bytes that were not UTF-8 become U+FFFD."""
     return text if text.isascii() else text.encode(errors="surrogatepass").decode(errors="replace")

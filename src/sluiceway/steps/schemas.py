@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
-from sluiceway.kernel.scheduler import find_cycle
+from sluiceway.kernel.cycles import find_cycle
 from sluiceway.kernel.values import Json
 from sluiceway.steps.results import readable
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from pathlib import Path
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import StepError
 from sluiceway.steps.process import Exit, run_process
+from sluiceway.steps.results import to_bytes
 
 MAX_VARIABLE = 120 * 1024
 """Bytes that one argument or environment variable can hold. Linux allows 128 KiB."""
@@ -42,14 +42,14 @@ def run_script(
             import tempfile
 
             file = temporary.enter_context(tempfile.NamedTemporaryFile(prefix="sluiceway-", buffering=0))
-            Path(file.name).write_bytes(os.fsencode(text))
+            Path(file.name).write_bytes(to_bytes(text))
             return file.name
 
         prelude, room = "", _MAX_EXPORTED
         for name, text in values.items():
             if "\0" in text:
                 raise StepError("worker_error", "a value for the command has a NUL byte, which no variable can hold")
-            if (size := len(os.fsencode(text))) <= min(MAX_VARIABLE, room):
+            if (size := len(to_bytes(text))) <= min(MAX_VARIABLE, room):
                 env[name], room = text, room - size
             else:
                 env.pop(name, None)
@@ -57,7 +57,7 @@ def run_script(
         env.update((name, spill(text)) for name, text in files.items())
         if not isinstance(command, str):
             argv = command
-        elif len(os.fsencode(script := prelude + command)) > MAX_VARIABLE:
+        elif len(to_bytes(script := prelude + command)) > MAX_VARIABLE:
             argv = ["/bin/sh", spill(script)]
         else:
             argv = ["/bin/sh", "-c", script]

@@ -13,7 +13,7 @@ from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.step import Step
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.gates import COMMAND_TIMEOUT, Check, ExitCode, Judgement
-from sluiceway.steps.results import as_text, readable
+from sluiceway.steps.results import as_text, readable, to_bytes
 from sluiceway.steps.script import MAX_VARIABLE, run_script
 from sluiceway.steps.site import Site
 
@@ -66,7 +66,7 @@ def _run(site: Site, frame: Frame, shell: Shell, attempt: Attempt) -> dict[str, 
         if frame.memory
         else shell.values,
         files=files,
-        stdin=os.fsencode(shell.stdin),
+        stdin=to_bytes(shell.stdin) if isinstance(shell.stdin, str) else shell.stdin,
         timeout=frame.timeout,
     )
     return {"exit_code": max(code, -1), "stdout": stdout, "stderr": stderr + advice if code else stderr}

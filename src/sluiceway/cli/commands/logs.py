@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from sluiceway.cli.options import RUN_ID, common
 from sluiceway.control.names import find_step
 from sluiceway.control.report import phase
 from sluiceway.kernel.records import Output
+from sluiceway.steps.results import to_bytes
 from sluiceway.store.runs import Store, open_store
 
 
@@ -54,5 +54,5 @@ def _parts(store: Store, run: int, step: str | None, follow: bool) -> Iterator[O
 
 def _write(text: str) -> None:
     """A pipe gets the very bytes that the step printed."""
-    sys.stdout.buffer.write(console.clean(text).encode(errors="replace") if sys.stdout.isatty() else os.fsencode(text))
+    sys.stdout.buffer.write(console.clean(text).encode(errors="replace") if sys.stdout.isatty() else to_bytes(text))
     sys.stdout.buffer.flush()
