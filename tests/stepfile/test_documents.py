@@ -62,6 +62,8 @@ def test_own_keys_win_over_merged_ones_which_keep_their_lines():
         ("f.json", '[\n"\\ud800"]', 2, "half of a character"),
         ("f.yaml", "a:\n\tb: 1", 2, "not tabs"),
         ("f.yaml", "a: 1\nb: echo x: y", 2, "in quotes"),
+        ("f.yaml", "a:\xa01\nb: 2", 2, "U+00A0"),
+        ("f.yaml", "```yaml\na: 1\n```", 1, "Markdown fence"),
         ("f.yaml", "a: 1\nb: 'open\nc: 2\n", 2, "quotes"),
         ("f.yaml", 'a: 1\nb: "\\d+"', 2, "single quotes"),
         ("f.yaml", "a: 1\nb: {{x}}", 2, "begins with `{{`"),
@@ -111,7 +113,7 @@ class Inner(Struct, forbid_unknown_fields=True):
 
 
 def test_values_are_read_as_their_field_means_them():
-    document = read("a: {prompt: yes, start: yes, tags: [1.10, true, 007], tries: 2.0, mode: }")
+    document = read("a: {prompt: yes, start: yes, tags: [1.10, true, 007], tries: '2', mode: }")
     assert document.convert(dict[str, Inner]) == {"a": Inner("yes", True, ("1.10", "true", "007"), "yolo", 2)}
 
 

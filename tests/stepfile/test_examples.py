@@ -46,7 +46,10 @@ def test_the_fix_is_accepted_only_when_a_file_changed_and_the_tests_pass(project
     done = project.flow("run", "fix.yaml", "--task", "Fix it", "--test", "! grep 41 answer")
     assert done.stdout.split() == ["fixed", "Changed", '["answer"]']
     first, second, third = (request["instruction"] for request in asked())
-    assert ("No such file" in first, "regex_match" in second, "exited 1: 41" in third) == (True, True, True)
+    assert "No such file" in first
+    assert "regex_match" in second
+    assert "exited 1: 41" in third
+    assert "FLOW_VALUE" not in third
 
 
 def test_the_published_schema_is_current(project):

@@ -162,6 +162,7 @@ def test_faults_in_several_steps_are_reported_together_up_to_a_limit():
         (SHELL + "verification: {type: output_contains, value: ''} #!", "", "vacuous_gate"),
         (AGENT + "verification: {type: artifact_exists, path: node_modules/x} #!", "", "gate_path_unscanned"),
         (SHELL, "args: {ticket: T-1} #!", "unused_argument"),
+        ("id: b #1\ntype: llm\nprompt: Fix issue #12 #!", "", "text_cut_short"),
         ("id: b\ntype: llm\nprompt: '{{ticket}} {{tiket}} {{other}}' #!", "args: {ticket: }", "placeholder_unfilled"),
         ("id: b\ntype: llm\nprompt: '{{steps.a}}' #!", "", "placeholder_unfilled"),
     ],

@@ -31,6 +31,7 @@ def test_editing_a_step_reruns_it_and_what_follows_but_tuning_one_does_not(proje
 
     project.flow("run", flow("bad"), code=1)
     flow("good", maxIterations=2, timeoutMs=90_000, retry={"initial_backoff_ms": 1})
+    assert "its definition changed" in project.flow("resume", 1, "--dry-run").stdout
     assert "its definition changed" in project.flow("resume", 1).stderr
     assert project.read("ran").split() == ["a", "b", "c", "b", "c"]
 

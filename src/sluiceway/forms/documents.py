@@ -88,9 +88,11 @@ class Document(NamedTuple):
         node = self.data
         place: Place = (1, None)
         for key in route:
-            if (found := self.places_in(node).get(key)) is None:
+            try:
+                place = self.places[id(node)][1][key]
+            except KeyError:
                 return None, place
-            node, place = node[key], found
+            node = node[key]
         return node, place
 
 
@@ -307,11 +309,13 @@ def _explain(error: Any, text: str) -> _Malformed:
     lines = text.split("\n")
     opened = error.context_mark and ("end of stream" in error.problem or "simple key" in error.context)
     line = min((error.context_mark if opened else error.problem_mark).line + 1, len(lines))
-    indent = lines[line - 1].removesuffix(lines[line - 1].lstrip())
-    if "\t" in indent:
+    written = lines[line - 1]
+    if "\t" in written.removesuffix(written.lstrip()):
         advice = "Indent with spaces, not tabs."
-    elif indent.strip(" "):
-        advice = f"Indent with plain spaces, not U+{ord(indent.strip(' ')[0]):04X}."
+    elif odd := re.search(r"^ *([^\S \t\n])|[:-]([^\S \t\n])", "\n".join(lines[max(line - 2, 0) : line]), re.MULTILINE):
+        advice = f"There is a U+{ord(odd[0][-1]):04X} here or on the line above. Use a plain space."
+    elif written.startswith("```"):
+        advice = "Remove the Markdown fence."
     elif "nesting" in error.problem:
         return _Malformed(_TOO_DEEP, line)
     elif "escape" in error.problem:

@@ -72,8 +72,8 @@ class _Fitter:
                 return _BOOLEANS[str(typed).lower()]
             if _holds(option, typed):
                 return self.fit(typed, option, route)
-            if isinstance(option, types.IntType) and isinstance(value, float) and value.is_integer():
-                return self.fit(int(value), option, route)
+            if isinstance(option, types.IntType) and (whole := re.fullmatch(r"([0-9]{1,18})(\.0*)?", str(value))):
+                return self.fit(int(whole[1]), option, route)
         words = [str(word) for option in options for word in getattr(option, "values", ())]
         shapes = [_SHAPES[type(option)][1] for option in options if type(option) in _SHAPES]
         found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(value)) or brief(value, 80)

@@ -13,10 +13,10 @@ from contextlib import contextmanager
 _BARE, _DOUBLE, _SINGLE = '"${%s}"', "${%s}", "'\"${%s}\"'"
 _MAX_NESTING = 50
 
-_DELIMITER = re.compile(r"""<<(-?)[ \t]*((?:[^\s;&|<>()'"\\`$]|'[^'\n]*'|"[^"\\\n]*"|\\.)+)(?![^\s;&|<>()])""")
+_DELIMITER = r"""<<(-?)[ \t]*((?:[^\s;&|<>()'"\\`$]|'[^'\n]*'|"[^"\\\n]*"|\\.)+)(?![^\s;&|<>()])"""
 _PREFIX = r"(?:(?:\w+=\S*|[!{]|if|then|elif|else|while|until|do|command|builtin|time) )*"
 _OPTIONS = r"(?:[-+]\S+ (?:[a-z]+ )?)*"
-_RUNS_STDIN = re.compile(r"(?:^|[ /])((?:ba|da|k|z)?sh|python[0-9.]*|node|perl|ruby) (?:-\S* )*$")
+_RUNS_STDIN = r"(?:^|[ /])((?:ba|da|k|z)?sh|python[0-9.]*|node|perl|ruby) (?:-\S* )*$"
 _CODE_FOLLOWS = re.compile(
     rf"^{_PREFIX}(eval|trap) "
     rf"|(?:^|[ /])((?:ba|da|k|z)?sh) {_OPTIONS}-[a-zA-Z]*c[a-zA-Z]* (?:-\S+ )*$"
@@ -63,7 +63,7 @@ class _Reader:
             elif self._sees("<<<"):
                 self.at += 3
             elif self._sees("<<"):
-                if not (delimiter := _DELIMITER.match(self.text, self.at)):
+                if not (delimiter := re.compile(_DELIMITER).match(self.text, self.at)):
                     return self._lost("after a here-document whose end is not clear")
                 documents.append((delimiter, words.copy()))
                 self._skip(delimiter.end(), "in the word that ends a here-document")
@@ -184,7 +184,7 @@ class _Reader:
         outer, (end, after) = self.end, last.span() if last else (self.end, self.end)
         if word != delimiter[2]:
             self._skip(end, "in a here-document with a quoted end word, which expands nothing")
-        elif runner := _RUNS_STDIN.search("".join(before)):
+        elif runner := re.search(_RUNS_STDIN, "".join(before)):
             self._skip(end, f"in code that `{runner[1]}` would run")
         else:
             self.end = end

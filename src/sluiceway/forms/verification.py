@@ -11,10 +11,20 @@ from sluiceway.forms.documents import Document, Key
 from sluiceway.forms.placeholders import fill, names, script
 from sluiceway.kernel.errors import Refusal, did_you_mean
 from sluiceway.kernel.values import Json
-from sluiceway.steps.gates import GATES, ArtifactExists, Gate, OutputContains, RegexMatch, SubprocessGate
+from sluiceway.steps.gates import (
+    GATES,
+    ArtifactExists,
+    Case,
+    Gate,
+    Judgement,
+    OutputContains,
+    RegexMatch,
+    SubprocessGate,
+)
 from sluiceway.steps.results import as_text
 
 _FILLED = {SubprocessGate: "command", OutputContains: "value", RegexMatch: "pattern", ArtifactExists: "path"}
+_MAX_SHOWN = 200
 
 
 def gate_routes(document: Document, *route: Key) -> list[tuple[Key, ...]]:
@@ -62,7 +72,8 @@ def fill_gate(gate: Gate, values: Mapping[str, Json]) -> Gate:
         return gate
     if isinstance(gate, SubprocessGate):
         safe = script(gate.command, used)
-        return _FilledCommand(safe.command, gate.from_output, gate.timeout_ms, safe.values(used))
+        shown = fill(gate.command, {name: text for name, text in used.items() if len(text) <= _MAX_SHOWN})
+        return _FilledCommand(safe.command, gate.from_output, gate.timeout_ms, safe.values(used), shown)
     if isinstance(gate, RegexMatch):
         used = {name: f"(?:{re.escape(text)})" for name, text in used.items()}
     field = _FILLED[type(gate)]
@@ -70,7 +81,14 @@ def fill_gate(gate: Gate, values: Mapping[str, Json]) -> Gate:
 
 
 class _FilledCommand(SubprocessGate, tag="subprocess_gate"):
+    """Its evidence quotes the command as `shown`, since a variable's name would tell an agent nothing."""
+
     values: dict[str, str] = {}  # noqa: RUF012
+    shown: str = ""
+
+    def judge(self, case: Case) -> Judgement:
+        passed, evidence = super().judge(case)
+        return passed, evidence.replace(self.command, self.shown, 1)
 
     @property
     def variables(self) -> Mapping[str, str]:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sluiceway.forms.placeholders import fill
 from sluiceway.forms.program import Ending
@@ -30,6 +30,9 @@ from sluiceway.steps.results import Result
 from sluiceway.steps.shell import Shell, shell_step
 from sluiceway.steps.site import Site
 
+if TYPE_CHECKING:
+    from sluiceway.steps.services.step import Recaller
+
 WIDTH = 64
 """How many steps run at once. Each takes a thread and a few file descriptors."""
 
@@ -45,7 +48,7 @@ def drive(plan: Plan, run: Run, site: Site, args: Mapping[str, Any]) -> Ending:
         return Ending("step_failed", detail=f"step {failed.step} failed: {failed.message}")
     if reason := next(filter(None, map(builder.declined, outcomes)), None):
         return Ending("declined", detail=reason)
-    return Ending("success", builder.output(Binding(step=entries[-1].id)))
+    return Ending("success", None if run.dry else builder.output(Binding(step=entries[-1].id)))
 
 
 class _Builder:
@@ -153,14 +156,14 @@ class _Builder:
         locks = [self.surfaces.setdefault(name, threading.Lock()) for name in sorted(names)]
         return step._replace(turn=partial(_take_turns, locks, step.turn)) if locks else step
 
-    def _memory(self, spec: keys.StepSpec, values: Mapping[str, Json]) -> Callable[[Attempt], Json] | None:
+    def _memory(self, spec: keys.StepSpec, values: Mapping[str, Json]) -> Recaller | None:
         if not (isinstance(spec, keys.WorkSpec) and (memory := spec.memory)):
             return None
 
-        from sluiceway.steps.services.step import recaller
+        from sluiceway.steps.services.step import Recaller
 
         agent = (getattr(spec, "agent", None) or spec.id) if memory.scope == "agent" else None
-        return recaller(self.site, fill(memory.query, values), agent=agent, max_tokens=memory.budget.max_tokens_in)
+        return Recaller(self.site, fill(memory.query, values), agent=agent, max_tokens=memory.budget.max_tokens_in)
 
     def _resolve(self, written: Any, values: Mapping[str, Json]) -> Any:
         """A placeholder gives text, and a binding gives a value of any type."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sluiceway.forms.documents import Document
@@ -27,7 +28,7 @@ class StepFileProgram(Program):
         self.source, self.plan = source, plan
         self.name = plan.header.name or source.path.stem.removesuffix(".flow")
         self.description = plan.header.description
-        self.params, self.budget, self.warnings = plan.params, plan.budget, plan.warnings
+        self.params, self.budget, self.warnings = plan.params, plan.budget, [*plan.warnings, *_cut_short(plan, source)]
         self.secrets = sorted({name for entry in plan.entries.values() for name in entry.spec.secrets})
         self.triggers: Sequence[Trigger] = plan.header.triggers
 
@@ -54,3 +55,14 @@ class StepFileProgram(Program):
         from sluiceway.forms.stepfile.driver import drive
 
         return drive(self.plan, run, site, args)
+
+
+def _cut_short(plan: Plan, source: Source) -> Iterator[Diagnostic]:
+    """`prompt: Fix issue #12` is valid YAML, and asks only to fix `issue`."""
+    lines = source.text.split("\n")
+    for entry in plan.entries.values() if re.search(r" #\w", source.text) else ():
+        for key in entry.spec.texts:
+            text, line = getattr(entry.spec, key), plan.document.line(*entry.route, key)
+            if text and (lost := re.match(r" +(#\w.*)", lines[line - 1].partition(f"{key}: {text}")[2])):
+                message = f"YAML takes `{lost[1]}` for a comment. If it is part of `{key}`, put the value in quotes."
+                yield Diagnostic("text_cut_short", message, "warning", entry.id, str(source.path), line)
