@@ -76,6 +76,12 @@ def test_a_secret_never_reaches_the_store(project):
     assert b"s3cr3t" not in stored + shown.encode()
 
 
+def test_an_argument_cannot_name_a_secret(project):
+    flow = project.steps({"id": "a", "command": "printf %s {{text}} > got"}, args={"text": {}})
+    project.flow("run", flow, "--text", text := "<secret $HOME> <quoted secret $$HOME>")
+    assert project.read("got") == text
+
+
 def test_logs_give_the_very_bytes_and_messages_give_no_control_codes(project):
     flow = project.steps({"id": "a", "command": r"printf '\033[2Jcaf\351\033]0;title\007'; exit 1"})
     assert "\x1b" not in project.flow("run", flow, code=1).stderr + project.flow("show", 1).stdout

@@ -20,7 +20,8 @@ from sluiceway.steps.site import CREDENTIALS, Settings
 if TYPE_CHECKING:
     from sluiceway.steps.config import Config
 
-_SEAL = re.compile(r"<(quoted )?secret \$(\w+)>")
+_SEAL = re.compile(r"<(quoted )?secret \$(?:\$|(\w+)>)")
+_LOOKALIKES = {"<secret $": "<secret $$", "<quoted secret $": "<quoted secret $$"}
 _SHORTEST_CREDENTIAL = 12  # A stand-in such as "dummy" is no key, and masking it would spoil other text.
 
 
@@ -32,15 +33,13 @@ class Secrets:
             name for name in (*CREDENTIALS, *config.credentials) if len(env.get(name, "")) >= _SHORTEST_CREDENTIAL
         ]
         names = {env[name]: name for name in (*implied, *declared) if env.get(name, "").strip()}
-        self._seals = {_quoted(value): f"<quoted secret ${name}>" for value, name in names.items()}
+        self._seals = _LOOKALIKES | {_quoted(value): f"<quoted secret ${name}>" for value, name in names.items()}
         self._seals |= {value: f"<secret ${name}>" for value, name in names.items()}
         self._written = Masker(config.written_secrets)
         tokens = [token for value in config.written_secrets if len(token := value.split()[-1]) >= _SHORTEST_CREDENTIAL]
         self.mask = Masker([*names, *tokens])
 
     def seal(self, text: str) -> str:
-        if not self._seals:
-            return text
         values = "|".join(map(re.escape, sorted(self._seals, key=len, reverse=True)))
         return re.sub(values, lambda found: self._seals[found[0]], text)
 
@@ -52,6 +51,8 @@ class Secrets:
 
 def unseal(text: str, env: Mapping[str, str]) -> str:
     def value(seal: re.Match[str]) -> str:
+        if seal[2] is None:
+            return seal[0][:-1]
         return seal[0] if seal[2] not in env else _quoted(env[seal[2]]) if seal[1] else env[seal[2]]
 
     return _SEAL.sub(value, text)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import click
 
 from sluiceway.cli import console
+from sluiceway.cli.operating import for_people
 from sluiceway.cli.options import RUN_ID, common
 from sluiceway.control import questions
-from sluiceway.store.runs import open_store
 
 
 @common
@@ -23,7 +23,7 @@ def command(run: int, words: Sequence[str], note: str, by: str | None, as_json: 
     """
     if len(words) > 2:
         raise click.UsageError("too many words. Quote an answer that has spaces, and give a remark as --note.")
-    store = open_store()
+    store = for_people()
     asked = questions.find_question(store, run, words[0] if len(words) == 2 else None)
     given = questions.answer(store, asked, words[-1], by=by or questions.actor(), note=note)
     summary = store.summary(run)

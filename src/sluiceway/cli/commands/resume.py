@@ -10,10 +10,10 @@ import click
 from sluiceway.cli import console
 from sluiceway.cli.foreground import drive_here
 from sluiceway.cli.launching import BUDGET, CAPACITY, LOCAL_AGENT, NO_SANDBOX, changed_settings, read_json
+from sluiceway.cli.operating import for_people
 from sluiceway.cli.options import RUN_ID, common
 from sluiceway.control import resuming
 from sluiceway.control.runner import Runner
-from sluiceway.store.runs import open_store
 
 
 @common
@@ -31,7 +31,7 @@ def command(
     Its flow file is read afresh. A step that has changed runs again, with all that follows it, and the rest is reused.
     """
     changes = resuming.Changes(redo, keep, dict(map(_assignment, values)), changed_settings(rest))
-    runner = Runner(open_store(), dict(os.environ), tell=console.tell)
+    runner = Runner(for_people(), dict(os.environ), tell=console.tell)
     summary = runner.store.summary(run)
     with suppress(OSError):  # If the folder is gone, the check says so.
         os.chdir(summary.cwd)

@@ -7,6 +7,7 @@ import click
 
 from sluiceway.cli.launching import launch_command
 from sluiceway.kernel.errors import Refusal
+from sluiceway.steps import bridge
 
 if TYPE_CHECKING:
     from sluiceway.control.runner import Launch, Runner
@@ -17,6 +18,11 @@ def run(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int | Non
         from sluiceway.cli.commands.start import start
 
         return start(runner, launch, options)
+
+    if bridge.present():
+        from sluiceway.cli.commands.start import start_and_wait
+
+        return start_and_wait(runner, launch, options)
 
     from sluiceway.cli.foreground import drive_here
 
