@@ -1,0 +1,155 @@
+"""Carries out one request that an agent sent over the bridge: `python -m sluiceway.control.delegation FD`.
+
+Standard input has the runner's grant on one line, and then the request, of which nothing is trusted. This process has
+the environment of the agent's run, never the agent's own. `FD` is closed when the answer is no longer wanted.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from sluiceway.control import starting, trust
+from sluiceway.control.kept import unseal
+from sluiceway.control.runner import Launch, Runner
+from sluiceway.forms.load import identify, load, read_source
+from sluiceway.forms.program import Program, Source
+from sluiceway.kernel.errors import Diagnostic, Refusal
+from sluiceway.kernel.values import decode, plain
+from sluiceway.steps.bridge import Grant
+from sluiceway.steps.site import CREDENTIALS, Settings
+from sluiceway.store.runs import Store, open_store
+
+_FLAGS = {"sandbox": "--no-sandbox", "donor": "--reuse-from", "agent_capacity": "--agent-capacity"}
+
+
+class Start(msgspec.Struct, tag="start"):
+    """`text` and `config` are the files as the agent read them. `args` are encoded, and `given` names those it set."""
+
+    path: str
+    entry: str | None
+    text: str
+    config: str | None
+    name: str
+    args: dict[str, Any]
+    given: list[str]
+    cwd: str
+    settings: dict[str, Any]
+
+
+class Wait(msgspec.Struct, tag="wait"):
+    runs: list[int]
+    timeout: float | None
+
+
+class Order(msgspec.Struct, tag="order"):
+    verb: Literal["stop", "pause", "interrupt", "wake", "move", "delete"]
+    run: int
+    words: list[str]
+
+
+class _Unloaded(Program):
+    """Stands for Python that must not be imported yet."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self.source, self.name, self.form = source, name, identify(source)[0]
+
+
+def _start(store: Store, grant: Grant, request: Start) -> dict[str, Any]:
+    env, source, settings = dict(os.environ), _source(request), _settings(grant, request)
+    if unseal(sent := json.dumps(msgspec.to_builtins(request), ensure_ascii=False), env) != sent:
+        raise Refusal.of("not_permitted", "an agent cannot name one of the run's secrets as `<secret $NAME>`.")
+    cwd, is_python = Path(request.cwd).resolve(), source.path.suffix == ".py"
+    program = _Unloaded(source, request.name) if is_python else load(source)
+    objection = trust.objection(store, grant, source, cwd, env) if grant.ceiling else None
+    if is_python and not objection:
+        program = load(source)
+    if isinstance(program, _Unloaded):  # The person sees these, as they are.
+        args = {name: decode(value) for name, value in request.args.items()}
+    else:
+        args = program.bind({name: plain(request.args[name]) for name in request.given}, settings.state)
+    if grant.ceiling and settings.budget is not None and (objection or program.budget):
+        raise Refusal.of("not_permitted", "a sandboxed agent cannot replace a flow's budget. Leave --budget out.")
+    if objection:
+        settings = settings._replace(approval=objection, ceiling="workspace-write")
+    else:
+        for name in {*grant.secrets} - {*program.secrets, *CREDENTIALS}:  # The child would not know to hide them.
+            env.pop(name, None)
+    runner = Runner(store, env)
+    warnings = [] if objection else runner.approve(program, cwd, settings)
+    started = starting.start(runner, Launch(program, args, cwd, settings, grant.run), grant)
+    if objection and started.new:
+        message = f"run {started.id} will wait for a person to approve it, because {objection}."
+        warnings = [Diagnostic("approval_needed", message, "warning")]
+    return {**started._asdict(), "warnings": warnings}
+
+
+def _source(request: Start) -> Source:
+    """We can read more than the agent can, so we take up no file whose text it has not shown us."""
+    path = Path(request.path).resolve()
+    source = read_source(path, request.entry) if path.is_file() else None
+    if source is None or (source.path, source.text, source.config_text) != (path, request.text, request.config):
+        message = "its run does not find this file as the agent did. Save it in the workspace, and try again."
+        raise Refusal.of("flow_not_found", message, file=request.path)
+    return source
+
+
+def _settings(grant: Grant, request: Start) -> Settings:
+    asked = msgspec.convert(list(Settings(**request.settings)), Settings)
+    for name, flag in _FLAGS.items() if grant.ceiling else ():
+        if getattr(asked, name) != getattr(Settings(), name):
+            raise Refusal.of("not_permitted", f"a sandboxed agent cannot start a run with {flag}. Leave it out.")
+    if asked.worktree and grant.ceiling not in (None, "workspace-write"):
+        raise Refusal.of("not_permitted", "this agent may not make a branch. Leave --worktree out.")
+    return asked._replace(ceiling=grant.ceiling, approval=None)
+
+
+def _wait(store: Store, grant: Grant, request: Wait, wanted: int) -> dict[str, Any]:
+    from sluiceway.control import awaiting
+    from sluiceway.steps.workspace.turns import lend
+
+    def tick() -> None:
+        if select.select([wanted], [], [], 0)[0]:
+            raise Refusal.of("turn_over", "the agent stopped waiting.")
+
+    with lend(store, grant.run, grant.step, request.runs):
+        return {"result": awaiting.wait(store, request.runs, request.timeout, tick)}
+
+
+def _order(store: Store, grant: Grant, request: Order) -> dict[str, Any]:
+    from sluiceway.control import orders
+
+    if grant.ceiling and grant.run not in [run.id for run in store.ancestors(store.summary(request.run))]:
+        message = f"a sandboxed agent can {request.verb} only its own run's children, and run {request.run} is none."
+        raise Refusal.of("not_permitted", message)
+    if grant.ceiling and request.verb == "delete":  # That would take what the child spent out of its parent's budget.
+        raise Refusal.of("not_permitted", f"a sandboxed agent cannot delete a run. Use `flow stop {request.run}`.")
+    return {"result": getattr(orders, request.verb)(store, request.run, *request.words)}
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # A flow's Python may print as it loads.
+    store, grant = open_store(), Grant(*json.loads(sys.stdin.buffer.readline()))
+    try:
+        match msgspec.convert(json.loads(sys.stdin.buffer.read()), Start | Wait | Order):
+            case Start() as request:
+                answer = _start(store, grant, request)
+            case Wait() as request:
+                answer = _wait(store, grant, request, int(sys.argv[1]))
+            case request:
+                answer = _order(store, grant, request)
+    except Refusal as refusal:
+        answer = {"refused": refusal.diagnostics}
+    with answers:
+        json.dump(answer, answers)
+
+
+if __name__ == "__main__":
+    main()

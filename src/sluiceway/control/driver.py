@@ -1,0 +1,31 @@
+"""Who sees to it that background runs are driven."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from sluiceway.store.runs import Store
+
+
+class Driver(Protocol):
+    def start(self, run: int, env: Mapping[str, str]) -> None:
+        """Take charge of a background run that has just been created or resumed.
+
+        It is driven with `env`, unless it still has the environment that it began with.
+        """
+
+    def wake(self, run: int) -> None:
+        """The run may have something to do, or be over. A run that is suspended, or waits for a person, stays so."""
+
+    def revive(self) -> None:
+        """Bring back whatever fires timers and replaces dead runners, if any run needs that."""
+
+    def shutdown(self) -> None:
+        """Stop that, until the next `start`, `wake` or `revive`."""
+
+
+def driver(store: Store) -> Driver:
+    from sluiceway.control.local import Local
+
+    return Local(store)

@@ -1,0 +1,69 @@
+"""Starts background runs. A step that asks twice for the same child, or again after a crash, gets the one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sluiceway.control.driver import driver
+from sluiceway.control.kept import kept_settings
+from sluiceway.control.runner import Launch, Runner
+from sluiceway.kernel.digest import digest
+from sluiceway.kernel.errors import Refusal
+from sluiceway.kernel.values import Unstorable, encode
+from sluiceway.steps.bridge import Grant
+from sluiceway.store.runs import Summary
+
+
+class Started(NamedTuple):
+    """A run that is not `new` had been started already. `state` is where a state machine is, or will begin."""
+
+    id: int
+    state: str | None
+    new: bool
+
+
+def start(runner: Runner, launch: Launch, grant: Grant | None = None) -> Started:
+    """Create a run and hand it to the driver, with the runner's environment. The caller has had it approved.
+
+    `grant` is the attempt that asks, if the run has a parent. By default it is the one that the environment names.
+    """
+    store, origin = runner.store, None
+    state = launch.settings.state or next(iter(getattr(launch.program, "starts", ())), None)
+    if grant := grant or _grant(launch, runner.env):
+        if (parent := store.summary(grant.run)).phase == "stopped":
+            raise Refusal.of("run_stopped", f"run {parent.id} was stopped, so it can start no more children.")
+        prefix = f"start/{_likeness(parent, launch, state)}/"
+        twins = [child for child in store.children(parent.id) if (child.origin or "").startswith(prefix)]
+        if twin := next((twin for twin in twins if _stands_for(twin, grant)), None):
+            if twin.phase == "working":  # Whoever created it may have been killed before handing it over.
+                driver(store).start(twin.id, runner.env)
+            return Started(twin.id, twin.state or state, new=False)
+        origin = f"{prefix}{grant.key}/{grant.attempt}/{twins[-1].id if twins else 0}"  # Requests made at once agree.
+        if (began := store.history(parent.id).began) and not launch.settings.ceiling:
+            launch = launch._replace(settings=launch.settings._replace(ceiling=kept_settings(began).ceiling))
+    run = runner.create(launch, origin=origin, background=True)
+    driver(store).start(run, runner.env)
+    return Started(run, state, new=True)
+
+
+def _grant(launch: Launch, env: Mapping[str, str]) -> Grant | None:
+    if launch.parent is None:
+        return None
+    attempt = int(number) if (number := env.get("FLOW_ATTEMPT", "")).isdecimal() else 0
+    return Grant(launch.parent, env.get("FLOW_STEP", ""), attempt, env.get("FLOW_IDEMPOTENCY_KEY", ""), str(launch.cwd))
+
+
+def _likeness(parent: Summary, launch: Launch, state: str | None) -> str:
+    source = launch.program.source
+    try:
+        args = encode(dict(sorted(launch.args.items())))
+    except Unstorable:
+        args = None  # Creating the run will say so.
+    return digest("child", parent.uid, str(source.path), source.entry, args, state, str(launch.cwd))
+
+
+def _stands_for(twin: Summary, grant: Grant) -> bool:
+    """It is still going, or this attempt is doing again what an earlier one did before it was cut short."""
+    *_, key, attempt, _ = (twin.origin or "").split("/")
+    return not twin.over or (key == grant.key and int(attempt) < grant.attempt and twin.id not in grant.started)
