@@ -49,7 +49,7 @@ def test_the_fix_is_accepted_only_when_a_file_changed_and_the_tests_pass(project
     assert "No such file" in first
     assert "regex_match" in second
     assert "exited 1: 41" in third
-    assert "FLOW_VALUE" not in third
+    assert "FLOW_VALUE_1='! grep 41 answer'; " in third
 
 
 def test_the_published_schema_is_current(project):

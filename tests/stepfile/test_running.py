@@ -163,6 +163,8 @@ def test_what_this_machine_lacks_is_refused_by_line_before_anything_runs(project
           - {id: g, type: llm, prompt: p, cli: claude, model: large}
           - {id: h, mcp: {tracker: {search: {}}}}
           - {id: i, type: dispatch, flow: absent.yaml}
+          - {id: j, type: human, question: q, to: "slack:#ops"}
+          - {id: k, type: deterministic, command: ls, secrets: [UNSET]}
         """,
     )
     project.flow("validate", "f.yaml")
@@ -178,6 +180,8 @@ def test_what_this_machine_lacks_is_refused_by_line_before_anything_runs(project
         (10, "refusal", "model_unknown"),
         (11, "refusal", "mcp_undeclared_server"),
         (12, "refusal", "flow_missing"),
+        (13, "refusal", "helper_slack.credential_missing"),
+        (14, "refusal", "secret_missing"),
     ]
     assert not (project.dir / "ran").exists()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Container, Mapping
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from sluiceway.steps.gates import (
     RegexMatch,
     SubprocessGate,
 )
-from sluiceway.steps.results import as_text
+from sluiceway.steps.results import as_text, readable
 
 _FILLED = {SubprocessGate: "command", OutputContains: "value", RegexMatch: "pattern", ArtifactExists: "path"}
 _MAX_SHOWN = 200
@@ -72,8 +73,7 @@ def fill_gate(gate: Gate, values: Mapping[str, Json]) -> Gate:
         return gate
     if isinstance(gate, SubprocessGate):
         safe = script(gate.command, used)
-        shown = fill(gate.command, {name: text for name, text in used.items() if len(text) <= _MAX_SHOWN})
-        return _FilledCommand(safe.command, gate.from_output, gate.timeout_ms, safe.values(used), shown)
+        return _FilledCommand(safe.command, gate.from_output, gate.timeout_ms, safe.values(used))
     if isinstance(gate, RegexMatch):
         used = {name: f"(?:{re.escape(text)})" for name, text in used.items()}
     field = _FILLED[type(gate)]
@@ -81,14 +81,14 @@ def fill_gate(gate: Gate, values: Mapping[str, Json]) -> Gate:
 
 
 class _FilledCommand(SubprocessGate, tag="subprocess_gate"):
-    """Its evidence quotes the command as `shown`, since a variable's name would tell an agent nothing."""
+    """Its evidence sets the variables too, so that a person or an agent can run the command as it is quoted."""
 
     values: dict[str, str] = {}  # noqa: RUF012
-    shown: str = ""
 
     def judge(self, case: Case) -> Judgement:
         passed, evidence = super().judge(case)
-        return passed, evidence.replace(self.command, self.shown, 1)
+        short = (f"{name}={shlex.quote(text)}; " for name, text in self.values.items() if len(text) <= _MAX_SHOWN)
+        return passed, evidence.replace(self.command, readable("".join(short)) + self.command, 1)
 
     @property
     def variables(self) -> Mapping[str, str]:

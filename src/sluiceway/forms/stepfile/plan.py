@@ -15,6 +15,7 @@ from sluiceway.forms.stepfile.spec import StepFile, Trigger
 from sluiceway.forms.stepfile.spelling import respell
 from sluiceway.forms.units import parse_budget
 from sluiceway.kernel.budget import Budget
+from sluiceway.kernel.cycles import find_cycle
 from sluiceway.kernel.errors import Diagnostic, Refusal
 
 _NOT_OURS = {
@@ -103,9 +104,6 @@ def _vet_triggers(document: Document, triggers: Sequence[Trigger]) -> None:
 def _refuse_cycles(document: Document, entries: Mapping[str, Entry]) -> None:
     if all(entries[need].position < entry.position for entry in entries.values() for need in entry.needs):
         return
-
-    from sluiceway.kernel.scheduler import find_cycle
-
     if cycle := find_cycle({entry.id: list(entry.needs) for entry in entries.values()}):
         shown = " -> ".join(cycle if len(cycle) <= 20 else [*cycle[:10], "...", *cycle[-10:]])
         message = f"these steps wait for each other in a cycle: {shown}. Remove one of the dependencies."

@@ -158,12 +158,15 @@ def _placed(plan: Plan, fault: Diagnostic) -> Diagnostic:
 
 
 def _services(plan: Plan, site: Site) -> Iterator[Diagnostic]:
-    first_uses = {entry.call.provider: entry for entry in reversed(list(plan.entries.values())) if entry.call}
-    first_uses.pop("dispatch", None)
-    for provider, entry in first_uses.items():
+    first_uses: dict[str, tuple[Entry, str]] = {}
+    for entry in plan.entries.values():
+        if entry.call and entry.kind != "dispatch":
+            first_uses.setdefault(entry.call.provider, (entry, entry.kind))
+        elif isinstance(entry.spec, keys.HumanSpec) and (entry.spec.to or "").startswith("slack:"):
+            first_uses.setdefault("slack", (entry, "to"))
+    for provider, (entry, key) in first_uses.items():
         from sluiceway.steps.services.step import check
 
+        line = plan.document.line(*entry.route, key)
         for fault in check(site, [provider]):
-            yield plan.document.diagnostic(
-                fault.message, *entry.route, entry.kind, kind=fault.kind, severity=fault.severity, step=entry.id
-            )
+            yield fault._replace(step=entry.id, file=str(plan.document.path), line=line)
