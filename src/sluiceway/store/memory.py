@@ -10,8 +10,8 @@ from sluiceway.kernel.digest import to_json
 from sluiceway.kernel.values import Json
 from sluiceway.store.database import Database
 
-MAX_WORDS = 256
-"""How many different words of a query are searched for."""
+MAX_QUERY = 4000
+"""How many characters of a query are searched for."""
 
 _COMMON = re.compile(
     "a|an|and|are|as|at|be|by|did|do|does|for|from|how|i|in|is|it|of|on|or|s|should|t|that|the|this|to|was|we|were|what"
@@ -33,10 +33,11 @@ class Notes:
 
     def search(self, query: str, limit: int, *, agent: str | None = None, detail: bool = True) -> list[Json]:
         """Notes that share a word with the query: the best first, then the newest. Equal notes count as one."""
-        words = list(dict.fromkeys(re.findall(r"[^\W_]+", _plain(query).lower())))
-        if not (words := [word for word in words if not _COMMON.fullmatch(word)] or words):
+        letters = (sign if unicodedata.category(sign)[0] in "LMN" else " " for sign in _plain(query[:MAX_QUERY]))
+        words = list(dict.fromkeys("".join(letters).split()))
+        if not (words := [word for word in words if not _COMMON.fullmatch(word.lower())] or words):
             return []
-        matches, parameter = self._db.match_notes(words[:MAX_WORDS], detail=detail)
+        matches, parameter = self._db.match_notes(words, detail=detail)
         sql = (
             f"WITH matches AS MATERIALIZED ({matches}) SELECT note FROM matches JOIN notes ON notes.id = matches.id "
             f"WHERE scope = ? {'AND agent = ?' if agent else ''} "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -194,25 +195,28 @@ def _public(name: str) -> str:
 
 
 def providers_used(source: str) -> set[str]:
-    """The providers that a file's async functions plainly call through a parameter, for `flow check`."""
+    """The providers that a file names, in its flows and in functions that are handed `f`, for `flow check`."""
     functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.AsyncFunctionDef))
     return {provider for function in functions for provider in _providers(function)}
 
 
 def _providers(function: ast.AsyncFunctionDef) -> Iterator[str]:
-    f = next((arg.arg for arg in (*function.args.posonlyargs, *function.args.args)), "self")
-    for call in (node for node in ast.walk(function) if isinstance(node, ast.Call) and f != "self"):
-        match _route(call.func):
-            case [name, "slack" | "github" as provider, _] if name == f:
+    f = next((arg.arg for arg in (*function.args.posonlyargs, *function.args.args)), "")
+    decorators = (_route(node.func if isinstance(node, ast.Call) else node) for node in function.decorator_list)
+    if f != "f" and not any(route[-1] == "flow" for route in decorators):
+        return
+    for node in ast.walk(function):
+        match _route(node):
+            case [name, "slack" | "github" as provider] if name == f:
                 yield provider
-            case [name, "mcp", str(server), _] if name == f:
+            case [name, "mcp", str(server)] if name == f:
                 yield f"mcp:{server}"
-            case [name, "human"] if name == f:
-                to = (ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "to")
-                yield from ("slack" for text in to if text.lstrip("f'\"").startswith("slack:"))
+        if isinstance(node, ast.Call) and _route(node.func) == [f, "human"]:
+            to = (ast.unparse(keyword.value) for keyword in node.keywords if keyword.arg == "to")
+            yield from ("slack" for text in to if re.match("f?['\"]slack:", text))
 
 
-def _route(node: ast.expr) -> list[object]:
+def _route(node: ast.AST) -> list[object]:
     """`a.b["c"]` as its three names, with None for any that only running would tell."""
     match node:
         case ast.Attribute(value, name) | ast.Subscript(value, ast.Constant(name)):

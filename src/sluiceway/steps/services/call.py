@@ -6,11 +6,11 @@ Where a crash or a lost answer leaves only the first note, the provider is asked
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec import to_builtins
 
@@ -23,9 +23,6 @@ from sluiceway.kernel.values import Json
 from sluiceway.steps.services.needs import obstacles
 from sluiceway.steps.services.verbs import Args
 from sluiceway.steps.site import Site
-
-if TYPE_CHECKING:
-    import ssl
 
 T = TypeVar("T")
 
@@ -44,14 +41,6 @@ class Provider(Protocol):
 
     def find(self, call: Call, since: float) -> Json:
         """The receipt of this call's effect, which is no older than `since`, or `NOT_DONE`, or `UNKNOWN`."""
-
-
-@cache
-def tls() -> ssl.SSLContext:
-    """Loading the system's certificates takes longer than many a request."""
-    import ssl
-
-    return ssl.create_default_context()
 
 
 def refused(message: str) -> StepError:
@@ -100,6 +89,8 @@ class Call:
         except StepError as error:
             if error.reason not in ("crashed", "timeout") and self._recall("sent"):
                 self._note("sent", None)
+            if error.wait and (limits := self.attempt.failures("later")) > 2:
+                error.wait += random.uniform(1, min(2**limits, 300))  # Steps that were told the same time spread out.
             raise
 
     def sending(self) -> None:
@@ -148,10 +139,10 @@ class Call:
         run.clock.wait(run.cancelled, run.clock.now() + seconds)
         run.check()
 
-    def log(self, text: str) -> None:
+    def log(self, text: str, stream: str = "notice") -> None:
         attempt = self.attempt
         if text:
-            attempt.run.output(Output(attempt.step.id, attempt.number, "stderr", attempt.run.mask(text)))
+            attempt.run.output(Output(attempt.step.id, attempt.number, stream, attempt.run.mask(text)))
 
     def _provider(self) -> Provider:
         for obstacle in obstacles(self.site, self.provider):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from itertools import islice, takewhile
 from typing import Any
 
@@ -20,8 +20,9 @@ from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.step import NOT_DONE
 from sluiceway.kernel.values import Json
 from sluiceway.steps.services import needs, verbs
-from sluiceway.steps.services.call import REQUEST_TIMEOUT, Call, limited, refused, tls, unanswered, unreached
+from sluiceway.steps.services.call import REQUEST_TIMEOUT, Call, limited, refused, unanswered, unreached
 
+_tls = cache(httpx.create_ssl_context)
 _MARKER = re.compile(r"(\r?\n){0,2}<!-- sluiceway:[0-9a-f]{24} -->\s*\Z")
 _UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _ADVICE = {
@@ -117,7 +118,7 @@ def _request(call: Call, method: str, path: str, **content: Any) -> tuple[Any, s
         base_url=needs.base_url(call.site, "github"),
         user_agent="sluiceway",
         timeout=call.attempt.step.timeout or REQUEST_TIMEOUT,
-        ssl_verify=tls(),
+        ssl_verify=_tls(),
         http_cache=False,
         auto_retry=False,  # The default sends a request again after a 5xx, which can post twice.
     )

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import httpx2
 from mcp import Client, types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from sluiceway.kernel.errors import StepError, StepTimeout, did_you_mean
 from sluiceway.kernel.step import UNKNOWN
@@ -27,18 +27,12 @@ def perform(call: Call) -> Json:
     assert isinstance(call.args, Tool)
     arguments, run, server = call.args.arguments, call.attempt.run, call.provider.partition(":")[2]
     session = session_for(run, server)
-    proven = session.proven
-    try:  # Listing also shows that the server is still there, before a call whose loss could not be made good.
-        tools = _request(call, session, _list_tools, unreached)
-    except StepError as error:
-        if not proven or error.reason != "unreachable":
-            raise
-        tools = _request(call, session := session_for(run, server), _list_tools, unreached)
-    session.proven = True
-    if call.verb not in tools:
-        message = f"MCP server `{server}` has no tool `{call.verb}`.{did_you_mean(call.verb, tools)}"
+    if call.verb not in session.tools:
+        session.tools = _request(call, session, _list_tools, unreached)
+    if (tool := session.tools.get(call.verb)) is None:
+        message = f"MCP server `{server}` has no tool `{call.verb}`.{did_you_mean(call.verb, session.tools)}"
         raise StepError("mcp_unknown_tool", message)
-    hints = tools[call.verb].annotations or types.ToolAnnotations()
+    hints = tool.annotations or types.ToolAnnotations()
     call.harmless = bool(hints.read_only_hint)
     if not (hints.read_only_hint or hints.idempotent_hint):
         call.sending()
@@ -78,11 +72,13 @@ def _request(
     """`lost` makes the error for a connection that fails."""
     try:
         return session.request(call, send, partial(_check, call))
+    except StepTimeout:
+        raise
     except Exception as error:
-        call.log(printed := session.printed())
+        call.log(printed := session.printed(), "stderr")
         raise _explain(call, session, _cause(error), lost, tail(call.attempt.run.mask(printed))) from None
     finally:
-        call.log(session.printed())
+        call.log(session.printed(), "stderr")
 
 
 def _check(call: Call) -> None:
@@ -102,17 +98,17 @@ def _explain(
     call: Call, session: Session, error: BaseException, lost: Callable[[str, object], StepError], printed: str
 ) -> StepError:
     server = f"MCP server `{call.provider.partition(':')[2]}`"
-    if isinstance(error, StepError):
-        return error
     if lost is unanswered and type(error) is MCPError:
         return StepError("tool_error", f"{server} refused {call.verb}: {error}", "attempt")
-    if not (session.proven and isinstance(error, HttpFault)):
+    if not (session.tools and isinstance(error, HttpFault)):
         discard(call.attempt.run, session)
+    if isinstance(error, StepError):
+        return error
     if isinstance(error, HttpFault) and error.response.status_code == 429:
         return limited(server, error.response.headers.get("retry-after"))
     if isinstance(error, HttpFault) and error.response.status_code < 500:
         return refused(f"{server} answered {error}. Check its `headers` in flows.json.")
-    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | SessionNotFoundError):
         lost = unreached
     cause = "a header in flows.json is not valid" if isinstance(error, httpx2.LocalProtocolError) else error
     return lost(server, f"{str(cause) or type(error).__name__}\n{printed}".strip())

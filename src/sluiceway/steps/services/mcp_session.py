@@ -22,6 +22,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client
 from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import Tool
 
 from sluiceway.kernel.run import Run
 from sluiceway.steps import ownership
@@ -57,18 +58,21 @@ class Session:
         self._client: Future[Client] = Future()
         self._holder: Future[None] | None = None
         self._lock = threading.Lock()
-        self._pid: int | None = None
-        self.proven = False
-        """It has answered before, so a failure may only mean that the server has since let it go."""
+        self._process: psutil.Process | None = None
+        self.tools: dict[str, Tool] = {}
+
+    @property
+    def ended(self) -> bool:
+        return self._process is not None and not self._process.is_running()
 
     def request(self, call: Call, send: Callable[[Client], Awaitable[T]], check: Callable[[], None]) -> T:
         with self._lock:
             if self._holder is None:
                 self._holder = self._portal.start_task_soon(self._hold, call)
         client = self._await(self._client, check)
-        if self._pid and "process" not in call.attempt.log.attempts[-1].notes:
+        if self._process and "process" not in call.attempt.log.attempts[-1].notes:
             with suppress(psutil.Error):  # Whoever resumes must stop a server that is still at work on this call.
-                ownership.claim(call.attempt, self._pid)
+                ownership.claim(call.attempt, self._process.pid)
         answer = self._portal.start_task_soon(send, client)
         try:
             return self._await(answer, check)
@@ -100,7 +104,7 @@ class Session:
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(await self._transport(call, stack), cache=None))
             if call.site.config.mcp[self._name].command:
-                self._pid = next((child.pid for child in psutil.Process().children() if self._is_server(child)), None)
+                self._process = next(filter(self._is_server, psutil.Process().children()), None)
             self._client.set_result(client)
             await anyio.sleep_forever()
 
@@ -139,7 +143,7 @@ _opening = threading.Lock()
 def session_for(run: Run, name: str) -> Session:
     with _opening:
         sessions = _open.setdefault(run, {})
-        if name not in sessions:
+        if name not in sessions or sessions[name].ended:
             sessions[name] = Session(name)
             run.held.callback(sessions[name].close)
         return sessions[name]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import html
+import json
 import re
+import ssl
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from http.client import HTTPException
 from typing import Any
 from urllib.error import URLError
@@ -17,11 +19,12 @@ from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.step import NOT_DONE, UNKNOWN
 from sluiceway.kernel.values import Json
 from sluiceway.steps.services import needs
-from sluiceway.steps.services.call import REQUEST_TIMEOUT, Call, limited, refused, tls, unanswered, unreached
-from sluiceway.steps.services.verbs import Dm, Post, React, Reply
+from sluiceway.steps.services.call import REQUEST_TIMEOUT, Call, limited, refused, unanswered, unreached
+from sluiceway.steps.services.verbs import MAX_MESSAGE, Dm, Post, React, Reply
 
 EVENT = "sluiceway_step_posted"
 
+_tls = cache(ssl.create_default_context)  # Loading the certificates takes longer than many a request.
 _MAY_HAVE_WORKED = ("fatal_error", "internal_error", "service_unavailable")
 _BAD_TOKEN = ("account_inactive", "invalid_auth", "not_authed", "token_expired", "token_revoked")
 _ADVICE = {
@@ -42,16 +45,21 @@ def perform(call: Call) -> Json:
         _api(call, "reactions.add", channel=channel, timestamp=args.message_ts, name=emoji)
         return {"channel": channel, "ts": args.message_ts, "emoji": emoji}
     assert isinstance(args, Post | Reply | Dm)
+    # Mentions and labelled links are all spelt with `<`. Plain @names stay text unless `link_names` is sent.
+    text = args.text if args.raw else html.escape(args.text, quote=False)
+    if len(text) > MAX_MESSAGE:
+        raise refused(
+            f"with `&`, `<` and `>` escaped, the text is over Slack's {MAX_MESSAGE:,} characters. Shorten it."
+        )
     channel = _user_id(call, args.user) if isinstance(args, Dm) else args.channel.strip()
     call.sending()
     posted = _api(
         call,
         "chat.postMessage",
         channel=channel,
-        # Mentions and labelled links are all spelt with `<`. Plain @names stay text unless `link_names` is sent.
-        text=args.text if args.raw else html.escape(args.text, quote=False),
+        text=text,
         thread_ts=_thread(args),
-        metadata=f'{{"event_type": "{EVENT}", "event_payload": {{"key": "{call.key}"}}}}',
+        metadata=json.dumps({"event_type": EVENT, "event_payload": {"key": call.key}}),
     )
     return call.confirm({"channel": posted["channel"], "ts": posted["ts"]})
 
@@ -124,7 +132,7 @@ def _api(call: Call, method: str, **params: Any) -> Any:
         needs.token(call.site, "slack"),
         needs.base_url(call.site, "slack"),
         timeout=call.attempt.step.timeout or REQUEST_TIMEOUT,  # type: ignore[arg-type]
-        ssl=tls(),
+        ssl=_tls(),
         retry_handlers=[],  # The default sends a request again when its connection is lost, which can post twice.
     )
     try:
@@ -141,10 +149,12 @@ def _api(call: Call, method: str, **params: Any) -> Any:
 
 
 def _explain(method: str, status: int, headers: dict[str, str], answer: dict[str, Any]) -> StepError:
-    code = answer.get("error", f"HTTP {status}")
+    code = str(answer.get("error", ""))
+    if garbled := not re.fullmatch(r"\w+", code):  # The SDK then quotes part of the page, too little to be masked.
+        code = f"HTTP {status}, which is not from Slack's API"
     if status == 429 or code in ("ratelimited", "rate_limited"):
         return limited("Slack", headers.get("retry-after"))
-    if status >= 500 or code in _MAY_HAVE_WORKED or (status == 200 and not code.isidentifier()):
+    if status >= 500 or code in _MAY_HAVE_WORKED or (status == 200 and garbled):
         return unanswered("Slack", f"{method}: {code}")
     advice = _ADVICE.get(code, "")
     if code == "missing_scope":

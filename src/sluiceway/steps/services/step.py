@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import Diagnostic, StepError
@@ -83,21 +83,29 @@ def check(site: Site, providers: Iterable[str]) -> list[Diagnostic]:
     return list(dict.fromkeys(found))
 
 
-def recaller(
-    site: Site, query: str, *, agent: str | None = None, max_tokens: int | None = None
-) -> Callable[[Attempt], Json]:
-    """Makes a `Frame.memory`: the best notes for the query, as many as fit."""
+class Recaller(NamedTuple):
+    """A `Frame.memory`: the best notes for the query, as many as fit."""
 
-    def recall(attempt: Attempt) -> Json:
-        room = float("inf") if max_tokens is None else max_tokens * _BYTES_PER_TOKEN
-        notes = []
-        for note in Call(site, attempt, "memory", "recall", Recall(readable(query), agent=agent)).perform():
+    site: Site
+    query: str
+    agent: str | None = None
+    max_tokens: int | None = None
+
+    @property
+    def identity(self) -> Json:
+        """What is asked for. The notes themselves stay out of the step's key, or each new one would undo a result."""
+        return [self.query, self.agent, self.max_tokens]
+
+    def __call__(self, attempt: Attempt) -> Json:
+        return attempt.remember("memory", lambda: list(self._fitting(attempt)))
+
+    def _fitting(self, attempt: Attempt) -> Iterator[Json]:
+        room = float("inf") if self.max_tokens is None else self.max_tokens * _BYTES_PER_TOKEN
+        recall = Recall(readable(self.query), agent=self.agent)
+        for note in Call(self.site, attempt, "memory", "recall", recall).perform():
             if (size := len(as_text(note).encode())) <= room:
-                notes.append(note)
                 room -= size
-        return notes
-
-    return lambda attempt: attempt.remember("memory", lambda: recall(attempt))
+                yield note
 
 
 def announce(site: Site, attempt: Attempt, question: Question | None) -> None:

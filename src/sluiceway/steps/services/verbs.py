@@ -15,10 +15,14 @@ from sluiceway.steps.results import brief
 Problem = tuple[tuple[str, ...], str]
 """The keys that lead to a wrong argument, and what is wrong with it."""
 
+MAX_MESSAGE = 40_000
+"""Slack cuts off the rest."""
+
 Name = Annotated[str, Meta(pattern=r"\S", max_length=256, description="a name, as text")]
+Channel = Annotated[str, Meta(pattern=r"\S", max_length=256, description='an id, or a name in quotes such as "#ops"')]
 Text = Annotated[str, Meta(pattern=r"\S", description="some text")]
 Number = Annotated[int, Meta(gt=0, description="a whole number above 0")]
-Message = Annotated[str, Meta(pattern=r"\S", max_length=40_000, description="text of 1 to 40,000 characters")]
+Message = Annotated[str, Meta(pattern=r"\S", max_length=MAX_MESSAGE, description="text of 1 to 40,000 characters")]
 Stamp = Annotated[
     str, Meta(pattern=r"^\d+\.\d{6}\Z", description='a message\'s `ts`, in quotes, such as "1712345678.000100"')
 ]
@@ -40,14 +44,14 @@ class PostOptions(Args):
 
 
 class Post(Args):
-    channel: Name
+    channel: Channel
     text: Message
     opts: PostOptions = msgspec.field(default_factory=PostOptions)
     raw: bool = False
 
 
 class Reply(Args):
-    channel: Name
+    channel: Channel
     thread_ts: Stamp
     text: Message
     raw: bool = False
@@ -60,7 +64,7 @@ class Dm(Args):
 
 
 class React(Args):
-    channel: Name
+    channel: Channel
     message_ts: Stamp
     emoji: Name
 
