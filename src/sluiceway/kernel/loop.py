@@ -154,7 +154,10 @@ class _Loop:
         """Before a `once` step starts: find out, or ask, whether its effect may be made again."""
         run, step = self.run, self.step
         log = run.history.steps.get(step.id)
-        if log is None or log.harmless or (log.directive and log.directive.action == "redo"):
+        if log is None or log.harmless:
+            return None
+        # To try again after a failure is no consent to repeat an effect that it may have had.
+        if log.directive and log.directive.action == "redo" and not (log.result and log.result.status == "failed"):
             return None
         asker = Attempt(run, step, len(log.attempts))
         if log.result and log.result.status == "succeeded":
