@@ -30,7 +30,7 @@ def limits(store: Store, summary: Summary, run: Run, budget: Budget | None) -> l
     found = [partial(_overrun, store, run, summary, budget, 0.0, "")] if budget else []
     uncharged = 0.0
     for ancestor in store.ancestors(summary):
-        history = store.history(ancestor.id)
+        history = store.recent(ancestor.id)
         uncharged += history.uncharged_seconds
         if noted := history.marks.get("budget"):
             whose = f", the budget of run {ancestor.id}"

@@ -54,7 +54,7 @@ def outcome(store: Store, run: int, history: History | None = None) -> Outcome:
         "runId": run,
         "status": _STATUS[code],
         "completionReason": ended.verdict,
-        "completedSteps": sum(log.status == "succeeded" for log in logs),
+        "completedSteps": sum(log.status == "succeeded" for log in logs) + history.unread_results,
         "value": plain(ended.value),
         "state": summary.state,
         "spent": spending(spend.tokens, spend.dollars, spend.unmetered),

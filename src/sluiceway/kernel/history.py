@@ -76,6 +76,8 @@ class History:
         self.ended: r.Ended | None = None
         self.endings: list[r.Ended] = []
         self.results = 0
+        self.unread_results = 0
+        """How many came before the `Chapter` at which reading began."""
         self.marks: dict[str, Json] = {}
         self.messages: list[r.Received] = []
         self.fresh_messages: list[r.Received] = []
@@ -97,6 +99,14 @@ class History:
         if self.planned:
             return [self.steps[step] for step, _, _ in self.planned.steps]
         return [log for log in self.steps.values() if log.status != "dropped"]
+
+    def chapter(self) -> r.Chapter:
+        """All that a runner needs of this history, less its steps."""
+        assert self.began
+        settled = self.messages[: len(self.messages) - len(self.fresh_messages)][-1:]
+        marks = [r.Marked(name, value, self.began.at) for name, value in self.marks.items()]
+        records: list[r.Record] = [*settled, *self.endings[-1:], self.began, *marks, *self.fresh_messages]
+        return r.Chapter([list(r.to_row(record)) for record in records], self.results, self.uncharged_seconds)
 
     def apply(self, record: r.Record) -> None:
         _FOLD[type(record)](self, record)
@@ -189,6 +199,13 @@ class History:
     def _ended(self, record: r.Ended) -> None:
         self.ended, self.fresh_messages, self.uncharged_seconds = record, [], 0.0
         self.endings.append(record)
+
+    def _chapter(self, record: r.Chapter) -> None:
+        if self.began is None:
+            for row in record.rows:
+                self.apply(r.from_row(row))
+            self.results = self.unread_results = record.results
+            self.uncharged_seconds = record.uncharged_seconds
 
 
 _FOLD: dict[type, Any] = {cls: getattr(History, f"_{name}") for cls, name in r.NAMES.items() if cls is not r.Output}

@@ -14,7 +14,7 @@ class Journal(Protocol):
     """One run's records, held by their one owner. Every method raises StoreError when it cannot do its job."""
 
     def read(self) -> Sequence[Record]:
-        """Everything appended so far, in order."""
+        """Everything appended so far, in order. It may leave out all that comes before the last `Chapter`."""
 
     def append(self, records: Sequence[Record], *, sync: bool) -> None:
         """Add all of the records or none. They outlive the process.

@@ -163,6 +163,17 @@ class Ended(NamedTuple):
     exit_code: int | None = None
 
 
+class Chapter(NamedTuple):
+    """No step before this will be replayed, so a runner starts reading here.
+
+    `rows` are the records that restate the run as a whole. The other fields are those of `History` at this point.
+    """
+
+    rows: Sequence[Json]
+    results: int
+    uncharged_seconds: float
+
+
 class Output(NamedTuple):
     """Part of what an attempt printed. Replay never needs it, so it is kept apart from the other records."""
 
@@ -187,6 +198,7 @@ Record: TypeAlias = (
     | Received
     | Marked
     | Ended
+    | Chapter
 )
 
 _TYPES: dict[str, Any] = {cls.__name__.lower(): cls for cls in (*Record.__args__, Output)}

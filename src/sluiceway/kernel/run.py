@@ -105,6 +105,11 @@ class Run:
     def mark(self, name: str, value: object, *, sync: bool = False) -> None:
         self.record(Marked(name, self.dump(value), self.clock.now()), sync=sync)
 
+    def turn_page(self) -> None:
+        """Say that no step so far will be replayed, so that later runners need not read them. None may be running."""
+        with self._lock:
+            self.record(self.history.chapter())
+
     def marked(self, name: str) -> Any:
         return self.load(self.history.marks.get(name))
 

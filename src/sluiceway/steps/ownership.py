@@ -52,7 +52,7 @@ def stop_processes(run: Run, steps: Collection[str] | None = None) -> None:
     import psutil
 
     logs = [log for log in list(run.history.steps.values()) if steps is None or log.id in steps]
-    marks = {digest("step", log.id) for log in logs}
+    marks = None if steps is None else {digest("step", log.id) for log in logs}
     leaders = {
         tuple(attempt.notes["process"]) for log in logs for attempt in log.attempts if "process" in attempt.notes
     }
@@ -69,8 +69,14 @@ def stop_processes(run: Run, steps: Collection[str] | None = None) -> None:
         time.sleep(min(0.1, 0.005 + waited / 2))
 
 
+def _marked(process: psutil.Process, name: str, marks: set[str] | None) -> bool:
+    """Without `marks` any step's will do, as a runner does not know all the steps of a long-lived run."""
+    found = process.environ().get(name)
+    return found is not None and (marks is None or found in marks)
+
+
 def _find(
-    name: str, marks: set[str], leaders: set[tuple[int, float]], known: set[psutil.Process]
+    name: str, marks: set[str] | None, leaders: set[tuple[int, float]], known: set[psutil.Process]
 ) -> set[psutil.Process]:
     import psutil
 
@@ -81,7 +87,7 @@ def _find(
             process = psutil.Process(pid)
             if pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
                 kin[process] = (process.ppid(), os.getsid(pid))
-                if process in known or (pid, process.create_time()) in leaders or process.environ().get(name) in marks:
+                if process in known or (pid, process.create_time()) in leaders or _marked(process, name, marks):
                     ours.add(process)
     started = {pid for pid, _ in leaders}
     while True:

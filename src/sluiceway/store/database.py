@@ -28,6 +28,7 @@ CREATE TABLE runs (
     dollars DOUBLE PRECISION NOT NULL DEFAULT 0,
     unmetered BIGINT NOT NULL DEFAULT 0,
     received BIGINT NOT NULL DEFAULT 0,
+    chapter BIGINT NOT NULL DEFAULT 0,
     epoch BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;

@@ -9,13 +9,25 @@ from typing import Any
 from zlib import crc32
 
 from sluiceway.kernel.errors import StoreError
-from sluiceway.kernel.records import Began, Ended, Marked, Output, Received, Record, Spent, Waiting, from_row, to_row
+from sluiceway.kernel.records import (
+    Began,
+    Chapter,
+    Ended,
+    Marked,
+    Output,
+    Received,
+    Record,
+    Spent,
+    Waiting,
+    from_row,
+    to_row,
+)
 from sluiceway.kernel.values import Json
 from sluiceway.store import blobs
 from sluiceway.store.database import Database, Lease, positions
 
 Statement = tuple[str, Sequence[object]]
-_SUMMARIZED = frozenset({Began, Ended, Marked, Received, Spent, Waiting})
+_SUMMARIZED = frozenset({Began, Chapter, Ended, Marked, Received, Spent, Waiting})
 
 TELL_WATCHERS = (
     "INSERT INTO inbox (run, kind, topic, body) SELECT watcher, 'child', id || '@' || epoch, CAST(id AS TEXT) "
@@ -34,6 +46,13 @@ def read_records(db: Database, run: int, start: int = 0) -> tuple[list[Record], 
         if position != expected or not isinstance(text, str) or checksum != crc32(text.encode()):
             raise _damaged(run, f"commit {expected - first} is missing or altered")
     return parse(db, run, [text for _, _, text in rows]), start + len(rows)
+
+
+def read_chapter(db: Database, run: int) -> list[Record]:
+    """A run's records from its last `Chapter` on."""
+    start = next((row[0] for row in db.query("SELECT chapter FROM runs WHERE id = ?", (run,))), 0)
+    records = read_records(db, run, start)[0]
+    return records[next(at for at, it in enumerate(records) if type(it) is Chapter) :] if start else records
 
 
 def parse(db: Database, run: int, texts: Sequence[str]) -> list[Any]:
@@ -73,7 +92,7 @@ class SqlJournal:
         return next((row[0] + 1 for row in self._db.query(sql, (first, last))), first)
 
     def read(self) -> list[Record]:
-        return read_records(self._db, self._run)[0]
+        return read_chapter(self._db, self._run)
 
     def append(self, records: Sequence[Record], *, sync: bool) -> None:
         text, large = blobs.pack([to_row(record) for record in records])
@@ -133,6 +152,8 @@ class SqlJournal:
                     yield TELL_WATCHERS, (run,)
             case Marked(name="state", value=state, at=at):
                 yield update("state = ?, updated = ?", state, at)
+            case Chapter():
+                yield update("chapter = ?", self._next["journal"] - positions(self._run)[0])
             case Received(number=number):
                 yield update("received = ?", number)
             case Spent(at=at, tokens_in=tokens_in, tokens_out=tokens_out, dollars=dollars):

@@ -16,7 +16,7 @@ from sluiceway.kernel.history import History
 from sluiceway.kernel.records import Began, Output, Phase, Received, Record, RunVerdict
 from sluiceway.kernel.values import Json
 from sluiceway.store.database import Database, positions
-from sluiceway.store.journal import TELL_WATCHERS, SqlJournal, parse, read_inbox, read_records
+from sluiceway.store.journal import TELL_WATCHERS, SqlJournal, parse, read_chapter, read_inbox, read_records
 
 _FAMILY = (
     "WITH RECURSIVE family(id) AS "
@@ -143,6 +143,10 @@ class Store:
 
     def history(self, run: int) -> History:
         return History(self.records(run))
+
+    def recent(self, run: int) -> History:
+        """The history that a runner has, which lacks the early steps of a long-lived state machine."""
+        return History(read_chapter(self.db, run))
 
     def output(self, run: int, step: str | None = None, start: int = 0) -> Iterator[tuple[int, Output]]:
         """What the run printed, each part with the `start` that would give what follows it."""
