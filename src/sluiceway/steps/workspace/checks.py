@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from sluiceway.kernel.history import History, StepLog
-from sluiceway.kernel.records import Finished, Marked
+from sluiceway.kernel.records import Finished, Marked, Started
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.values import decode, encode
 
@@ -18,40 +19,50 @@ _FILE_GATES = ("subprocess_gate", "predicate")
 
 
 class Expiry(NamedTuple):
-    """`since` counts the disturbances before the one that did it. Unless the step `repeats`, only its gates run."""
+    """Something held for `snapshot`, until the workspace was disturbed once more than `disturbances` times.
 
-    since: int
+    Unless its step `repeats`, only the gates run again.
+    """
+
+    snapshot: str
+    disturbances: int
     repeats: bool
 
 
 class Ledger(NamedTuple):
     """The `first` and the latest `snapshot` of a run's workspace, and the last `moments` at which the run changed it.
 
-    `disturbances` are the snapshots on either side of each change that was made while no runner held the run.
+    `disturbances` counts the times that it was changed while no runner held the run, lastly to `disturbed`.
     """
 
     first: str = ""
     snapshot: str = ""
     moments: Sequence[float] = ()
-    disturbances: Sequence[Sequence[str]] = ()
-    expired: Mapping[str, Sequence[int]] = {}
+    disturbances: int = 0
+    disturbed: str = ""
+    expired: Mapping[str, Sequence[Any]] = MappingProxyType({})
 
     @staticmethod
     def of(history: History) -> Ledger:
         return Ledger(*decode(history.marks.get(_MARK, [])))
 
     def keep(self, run: Run) -> None:
-        if (data := encode(list(self))) != run.history.marks.get(_MARK):
+        data = encode([*self[:-1], {key: list(expiry) for key, expiry in self.expired.items()}])
+        if data != run.history.marks.get(_MARK):
             run.record(Marked(_MARK, data, run.clock.now()))
 
-    def expiry(self, result: Finished) -> Expiry | None:
-        found = self.expired.get(identify(result))
-        return Expiry(found[0], bool(found[1])) if found else None
+    def expiry(self, subject: Finished | Started) -> Expiry | None:
+        return Expiry(*found) if (found := self.expired.get(identify(subject))) else None
 
 
-def identify(result: Finished) -> str:
-    """A check that passes again keeps its stamp, so the stamp alone would not tell the two results apart."""
-    return f"{result.stamp} {result.at}"
+def identify(subject: Finished | Started) -> str:
+    """Names a result, or the attempt that holds an open question. A stamp would not do: it outlasts a second check."""
+    return f"{subject.step} {subject.at}"
+
+
+def open_questions(history: History) -> list[Started]:
+    asking = (log.attempts[-1] for log in history.steps.values() if log.kind == "human" and log.attempts)
+    return [attempt.start for attempt in asking if attempt.end is None]
 
 
 def has_checks(history: History) -> bool:

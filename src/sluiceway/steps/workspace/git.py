@@ -16,6 +16,10 @@ class WorkspaceError(SluicewayError):
     """A snapshot could not be taken, read or put back."""
 
 
+class Unfit(WorkspaceError):
+    """There can be no snapshots of this folder, or on this machine."""
+
+
 def start(
     *args: str | Path, cwd: Path | str = "/", env: Mapping[str, str] | None = None, fed: bool = False
 ) -> subprocess.Popen[bytes]:
@@ -32,6 +36,8 @@ def start(
             start_new_session=True,  # Ctrl-C must not cut short the snapshot that is taken because of it.
         )
     except OSError as error:
+        if error.filename == "git":
+            raise Unfit("git is not installed") from error
         raise WorkspaceError(f"cannot run git in {cwd}: {error}") from error
 
 

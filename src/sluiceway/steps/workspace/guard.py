@@ -42,14 +42,15 @@ class Guard:
         return self._copy.folder / cwd.resolve().relative_to(self._tree.root) if self._copy else cwd
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self, *, confined: bool = False) -> Iterator[None]:
+        """`confined` says that the agent will be in a sandbox."""
         with ExitStack() as held:
             if self._copy:
                 with suppress(WorkspaceError):  # The attempt meets the same trouble, and reports it.
                     self._open(self._copy)
                 held.callback(self._copy.close)
             else:
-                if self._policy.restricted and self._site.watch:
+                if self._policy.restricted and (self._policy.writes or not confined) and self._site.watch:
                     held.enter_context(self._site.watch.apart.side("agents"))
                 held.enter_context(self._turn(self._policy.writes))
             yield

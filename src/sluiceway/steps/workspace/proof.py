@@ -10,12 +10,13 @@ from contextlib import suppress
 from functools import cached_property
 
 from sluiceway.kernel.history import History
+from sluiceway.kernel.records import Output
 from sluiceway.kernel.run import Run
 from sluiceway.steps.site import Site
 from sluiceway.steps.workspace.changes import Change, brief_diff, changed_at, compare
-from sluiceway.steps.workspace.checks import Ledger, identify, judges, last_success
+from sluiceway.steps.workspace.checks import Expiry, Ledger, identify, judges, last_success, open_questions
 from sluiceway.steps.workspace.git import WorkspaceError
-from sluiceway.steps.workspace.recovery import close_traces
+from sluiceway.steps.workspace.recovery import close_traces, restore_protected
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.trace import latest_trace, protected_files
 from sluiceway.steps.workspace.tree import Tree, locate
@@ -44,28 +45,40 @@ class Proof:
 
     def take_up(self, alive: float) -> None:
         """Find what has expired. `alive` is the latest that the last runner can have been at work."""
-        run, history = self._run, self._run.history
-        close_traces(self._snapshots, run, alive)
-        ledger = Ledger.of(history)
-        lent = Ledger.of(run.donor) if run.donor and not ledger.snapshot else None
-        if not (lent or ledger).snapshot:
-            return
+        run, ledger = self._run, Ledger.of(self._run.history)
         with suppress(WorkspaceError):
-            now = self._snapshots.take(self._tree)
-            if lent and run.donor:
-                ledger = self._advance(Ledger(), now, self._moments("", now))
-                if self._moments(lent.snapshot, now):
-                    ledger = _disturb(ledger, lent.snapshot, run.donor, lent)
-                ledger = ledger._replace(
-                    expired={key: [0, repeats] for key, (_, repeats) in lent.expired.items()} | {**ledger.expired}
-                )
-            else:
-                old, busy_until = ledger.snapshot, _busy_until(history, alive)
-                moments = self._moments(old, now)
-                ledger = self._advance(ledger, now, [moment for moment in moments if moment <= busy_until])
-                if any(moment > busy_until for moment in moments):
-                    ledger = _disturb(ledger, old, history, ledger)
-            ledger.keep(run)
+            for report in () if run.dry else restore_protected(self._snapshots, self._site.run, run.history, alive):
+                run.output(Output("", 0, "notice", f"{report}\n"))
+        close_traces(self._snapshots, run, alive)
+        with suppress(WorkspaceError):
+            if ledger.snapshot:
+                self._reconsider(ledger, _busy_until(run.history, alive)).keep(run)
+            elif run.donor and Ledger.of(run.donor).snapshot:
+                self._inherit(run.donor).keep(run)
+
+    def _reconsider(self, ledger: Ledger, busy_until: float) -> Ledger:
+        old, now = ledger.snapshot, self._snapshots.take(self._tree)
+        moments = self._moments(old, now)
+        ledger = self._advance(ledger, now, [moment for moment in moments if moment <= busy_until])
+        if any(moment > busy_until for moment in moments):
+            return self._disturb(ledger, _expire(self._run.history, ledger._replace(snapshot=old)))
+        return ledger
+
+    def _inherit(self, donor: History) -> Ledger:
+        """The proof of the run that lends its results holds for the files that that run had."""
+        lent, now = Ledger.of(donor), self._snapshots.take(self._tree)
+        expired = {**(_expire(donor, lent) if self._moments(lent.snapshot, now) else {}), **lent.expired}
+        ledger = self._advance(Ledger(), now, self._moments("", now))
+        return self._disturb(ledger, {key: Expiry(old, 0, repeats) for key, (old, _, repeats) in expired.items()})
+
+    def _disturb(self, ledger: Ledger, expired: dict[str, Expiry]) -> Ledger:
+        logs = [log for history in (self._run.history, self._run.donor) if history for log in history.steps.values()]
+        current = {
+            *map(identify, open_questions(self._run.history)),
+            *(identify(log.result) for log in logs if log.result),
+        }
+        still = {key: expiry for key, expiry in ledger.expired.items() if key in current}
+        return ledger._replace(disturbances=ledger.disturbances + 1, disturbed=ledger.snapshot, expired=expired | still)
 
     def describe(self, old: str, new: str, step: str) -> str:
         """The diff between two snapshots, for a question. It is empty if they hold the same files."""
@@ -106,17 +119,13 @@ def _busy_until(history: History, alive: float) -> float:
     return min(alive, max((end.at for end in ends if end), default=0.0))
 
 
-def _disturb(ledger: Ledger, old: str, history: History, theirs: Ledger) -> Ledger:
-    """Expire what judged the last state of the run that has this `history` and ledger."""
+def _expire(history: History, ledger: Ledger) -> dict[str, Expiry]:
+    """What judged the last state of a run, and the questions that it has open."""
     settled = last_success(history)
     # What a failed command wrote leaves earlier checks standing. What an agent has begun to change does not.
-    begun = [
-        found[1].began
-        for log in history.steps.values()
-        if log.kind == "agent" and (found := latest_trace(log)) and found[1].touched
-    ]
-    changed = max([0.0, *begun, *(at for at in theirs.moments if at <= settled)])
-    since = len(ledger.disturbances)
-    expired = {identify(result): [since, int(repeats)] for result, repeats in judges(history, changed)}
-    disturbances = [*ledger.disturbances, [old, ledger.snapshot]]
-    return ledger._replace(disturbances=disturbances, expired={**expired, **ledger.expired})
+    traces = [found[1] for log in history.steps.values() if log.kind == "agent" and (found := latest_trace(log))]
+    begun = [trace.began for trace in traces if trace.touched and not trace.copy]
+    changed = max([0.0, *begun, *(at for at in ledger.moments if at <= settled)])
+    repeats = {identify(result): repeats for result, repeats in judges(history, changed)}
+    repeats |= dict.fromkeys(map(identify, open_questions(history)), True)
+    return {key: Expiry(ledger.snapshot, ledger.disturbances, whole) for key, whole in repeats.items()}

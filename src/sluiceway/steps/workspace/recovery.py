@@ -17,6 +17,7 @@ from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.policy import Recovery
 from sluiceway.steps.workspace.pulse import GRACE_SECONDS
 from sluiceway.steps.workspace.rewrite import Rescue, note_undone, obstacle, rewind, rewrite, save
+from sluiceway.steps.workspace.shadow import Shadow
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.trace import Trace, protected_files, tell, trace_of
 
@@ -46,6 +47,12 @@ def undo(snapshots: Snapshots, run: int, about: Rescue, before: Snapshot, now: S
     return f"{report} Left as it is, because no snapshot holds it: {names(stuck)}." if stuck else report
 
 
+def moved_repository(shadow: Shadow, trace: Trace, before: Snapshot, after: Snapshot) -> bool:
+    """Whether the attempt moved HEAD or changed what is staged."""
+    state = before.repository
+    return state is not None and trace.reaches(state.git_dir, "") and git_state_differs(shadow, before, after)
+
+
 def open_traces(history: History) -> list[tuple[str, AttemptLog, Trace]]:
     """The attempts whose runner died while their agent was at work."""
     lasts = [(log.id, log.attempts[-1]) for log in history.steps.values() if log.attempts]
@@ -63,7 +70,7 @@ def close_traces(snapshots: Snapshots, run: Run, alive: float) -> None:
 def _close(snapshots: Snapshots, trace: Trace, alive: float) -> Trace:
     before = snapshots.load(trace.before)
     after = snapshots.take(before.tree, before)
-    paths = [change.path for change in compare(snapshots.shadow, before, after)]
+    paths = [c.path for c in compare(snapshots.shadow, before, after) if trace.reaches(before.root, c.path)]
     latest = max(alive, trace.began) + GRACE_SECONDS
     late = [path for path in paths if not path.endswith("/") and changed_at(before.root, path) > latest]
     if (state := after.repository) and max(changed_at(state.git_dir, name) for name in ("index", "logs/HEAD")) > latest:
@@ -78,7 +85,7 @@ def restore_protected(snapshots: Snapshots, run: int, history: History, alive: f
         before = snapshots.load(trace.protected)
         now = snapshots.take_files(before.picked)
         changed = [change.path for change in compare(snapshots.shadow, before, now)]
-        paths = [path for path in changed if changed_at("/", path) <= alive]
+        paths = [path for path in changed if trace.reaches("/", path) and changed_at("/", path) <= alive]
         if report := undo(snapshots, run, Rescue(step, attempt.start.attempt, "violation", paths), before, now):
             reports.append(f"step {step} had changed {names(f'/{path}' for path in paths)}. That is undone. {report}")
     return reports
@@ -121,10 +128,11 @@ class Wreck:
         self._changes = compare(shadow, self._before, self._now)
         # A change to the flow's own files has been undone already, unless it is a person's fix.
         differing = {c.path for c in self._changes if os.path.join(self._now.root, c.path) not in self._protected}
-        self._own = {change.path for change in compare(shadow, self._before, after)} & differing
+        made = (change.path for change in compare(shadow, self._before, after))
+        self._own = {path for path in made if path in differing and trace.reaches(after.root, path)}
         doubtful = {*trace.late, *(change.path for change in compare(shadow, after, self._now))}
         doubtful |= self._foreign(trace.began)
-        if git_state_differs(shadow, self._before, after) and git_state_differs(shadow, self._before, self._now):
+        if moved_repository(shadow, trace, self._before, after) and git_state_differs(shadow, self._before, self._now):
             self._own.add(REPOSITORY)
             if git_state_differs(shadow, after, self._now):
                 doubtful.add(REPOSITORY)
@@ -153,7 +161,8 @@ class Wreck:
         return found
 
     def _reset(self, mode: Recovery) -> bool:
-        if blocked := obstacle(self._before, self._now):
+        state = self._before.repository
+        if state and self._trace.reaches(state.git_dir, "") and (blocked := obstacle(self._before, self._now)):
             text = (
                 f"{self._headline}, and cannot be undone while {blocked}.\n\n{self._diff()}\n\n"
                 "Put that right and answer yes to undo the attempt, or answer no to go on from the files as they are."

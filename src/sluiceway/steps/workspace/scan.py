@@ -13,14 +13,16 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
 from sluiceway.steps.workspace import git
-from sluiceway.steps.workspace.git import WorkspaceError
+from sluiceway.steps.workspace.git import Unfit, WorkspaceError
 from sluiceway.steps.workspace.shadow import Shadow
-from sluiceway.steps.workspace.tree import Tree
+from sluiceway.steps.workspace.tree import Tree, others_folders
 
 MAX_FILES = 250_000
+MAX_HOME_FILES = 1000
 MAX_NEW_BYTES = 2 * 2**30
 MAX_FILE = 64 * 2**20
 MAX_IGNORED_FILE = 2**20
@@ -38,7 +40,7 @@ LITTER = frozenset((
 _LIST_IGNORED = ("ls-files", "-zoi", "--directory", "--exclude-standard", *(f"--exclude={name}" for name in LITTER))
 
 
-class TooLarge(WorkspaceError):
+class TooLarge(Unfit):
     def __init__(self, tree: Tree, what: str) -> None:
         super().__init__(
             f"{tree.root} is too large to snapshot: {what}. Run the flow in a project's folder, "
@@ -77,10 +79,12 @@ class Scan:
         self._held, self._skipped = held, skipped
         self._root = os.path.join(tree.root, "")
         self._listings: dict[str, Listing] = {}
+        self._hidden: set[str] = set()
         self._began = time.time_ns()
 
     def walk(self, expected: Iterable[str]) -> None:
         """The `expected` folders are read while git works out what is ignored."""
+        self._vet()
         listing = self._ask_git("")
         try:
             for folder in expected:
@@ -99,10 +103,21 @@ class Scan:
                 self.files[path] = _stamp(os.lstat(self._root + path))
         self._weigh()
 
+    def _vet(self) -> None:
+        """A home folder is a workspace only if it is as bare as a container's, and then without its hidden files."""
+        root = self._tree.root
+        if root == Path.home().resolve():
+            self._hidden = {name for name in os.listdir(root) if name.startswith(".")}
+        if root == self._shadow.home or (
+            self._tree.common and (root != Path.home().resolve() or self._exceeds("", MAX_HOME_FILES))
+        ):
+            raise Unfit(f"{root} is shared by other programs. Run the flow in a project's folder")
+
     def _ask_git(self, folder: str, plain: bool = False) -> subprocess.Popen[bytes]:
+        command = ("--work-tree=.", *_LIST_IGNORED, *(["--exclude=/.*"] if self._hidden and not folder else []))
         if plain or not os.path.lexists(f"{self._root}{folder}.git"):
-            return self._shadow.start("--work-tree=.", *_LIST_IGNORED, cwd=self._root + folder)
-        return git.start("--git-dir=.git", "--work-tree=.", *_LIST_IGNORED, cwd=self._root + folder)
+            return self._shadow.start(*command, cwd=self._root + folder)
+        return git.start("--git-dir=.git", *command, cwd=self._root + folder)
 
     def _take_ignored(self, folder: str, listing: subprocess.Popen[bytes]) -> None:
         try:
@@ -138,7 +153,7 @@ class Scan:
             os.close(handle)
 
     def _descend(self) -> None:
-        store = os.path.join(self._shadow.home, "").removeprefix(self._root)
+        foreign = {f"{folder}/".removeprefix(self._root) for folder in (self._shadow.home, *others_folders())}
         pending = [""]
         while pending:
             folder = pending.pop()
@@ -158,7 +173,7 @@ class Scan:
             if len(self.files) + len(self.folders) > MAX_FILES:
                 raise TooLarge(self._tree, f"it has more than {MAX_FILES:,} files")
             for inner in folders:
-                if inner == store or inner in self._skipped or (inner not in self._held and self._bulky(inner)):
+                if inner in foreign or inner in self._skipped or (inner not in self._held and self._bulky(inner)):
                     self.left_out[inner] = 0
                 elif inner != f"{folder}.git/":
                     pending.append(inner)
@@ -166,19 +181,22 @@ class Scan:
             raise WorkspaceError(f"cannot read {self._tree.root}")
 
     def _bulky(self, folder: str) -> bool:
-        if folder not in self.ignored:
-            return False
-        if is_litter(folder):
-            return True
-        room, pending = MAX_IGNORED_FOLDER, [self._root + folder]
-        with suppress(OSError):
-            while pending:
-                with os.scandir(pending.pop()) as entries:
-                    for entry in entries:
+        return folder in self.ignored and (self._is_litter(folder) or self._exceeds(folder, MAX_IGNORED_FOLDER))
+
+    def _is_litter(self, path: str) -> bool:
+        path = path.removesuffix("/")
+        return path in self._hidden or path.rpartition("/")[2] in LITTER
+
+    def _exceeds(self, folder: str, room: int) -> bool:
+        pending = [folder]
+        while pending:
+            with suppress(OSError), os.scandir(self._root + (folder := pending.pop())) as entries:
+                for entry in entries:
+                    if folder or entry.name not in self._hidden:
                         if (room := room - 1) < 0:
                             return True
                         if entry.is_dir(follow_symlinks=False):
-                            pending.append(entry.path)
+                            pending.append(f"{folder}{entry.name}/")
         return False
 
     def _weigh(self) -> None:
@@ -203,7 +221,7 @@ class Scan:
         ignored = [(found.st_size, path) for path, found in self.changed.items() if within(path, self.ignored)]
         for size, path in sorted(ignored):
             room -= size
-            if is_litter(path):
+            if self._is_litter(path):
                 self._leave_out(path, 0)
             elif (room < 0 or size > MAX_IGNORED_FILE) and not (self._held and path in known):
                 self._leave_out(path, self.files[path])
@@ -232,10 +250,6 @@ def _own_output() -> set[tuple[int, int]]:
         with suppress(OSError):
             found.add(((output := os.fstat(stream)).st_dev, output.st_ino))
     return found
-
-
-def is_litter(path: str) -> bool:
-    return path.rstrip("/").rpartition("/")[2] in LITTER
 
 
 def within(path: str, paths: Collection[str]) -> bool:

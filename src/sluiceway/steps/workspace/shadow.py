@@ -69,7 +69,9 @@ class Shadow:
         """Commit fast-import's file commands, with no parent or date. Gives the ids of the commit and of its tree."""
         process = self.start("fast-import", "--quiet", "--done", "--depth=0", fed=True)
         assert process.stdin
-        header = f"commit {ref}\nmark :1\ncommitter Sluiceway <> 0 +0000\n".encode() + data(message)
+        # Git fails if two processes make the very same pack at once, so each pack gets a blob of its own.
+        header = b"blob\n" + data(os.urandom(8))
+        header += f"commit {ref}\nmark :1\ncommitter Sluiceway <> 0 +0000\n".encode() + data(message)
         try:
             with suppress(BrokenPipeError):  # Then git has failed, and says why below.
                 process.stdin.write(header)
@@ -78,8 +80,6 @@ class Shadow:
             commit, _, _, tree = git.finish(process).decode().split()
         finally:
             git.abandon(process)
-        if len(os.listdir(self.path / "objects" / "pack")) > 2 * _MAX_PACKS:
-            self.git("repack", "-d", "-n", "--geometric=2", "--window=0", check=False)
         return commit, tree
 
     @contextmanager
@@ -92,6 +92,10 @@ class Shadow:
                 replace(self.path / "config", _CONFIG.encode())
                 replace(self.path / "HEAD", b"ref: refs/heads/none\n")
             yield
+            crowded = len(os.listdir(self.path / "objects" / "pack")) > 2 * _MAX_PACKS
+        if crowded:
+            with suppress(BlockingIOError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+                self.git("repack", "-d", "-n", "--geometric=2", "--window=0", check=False)
 
     def forget(self, uids: Iterable[str]) -> None:
         """Delete these runs' snapshots, and all content that no other run's snapshot holds."""
@@ -108,6 +112,9 @@ class Shadow:
                 with scan.open("rb") as file:
                     if not self.holds(os.fsdecode(file.readline().strip())):
                         scan.unlink()
+            for leftover in ("objects/pack/*.keep", "fast_import_crash_*"):
+                for path in self.path.glob(leftover):
+                    path.unlink()
             self.git("repack", "-a", "-d", "-n", "--window=0")
             self.git("prune", "--expire=now")
 

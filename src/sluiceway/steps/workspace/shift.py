@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import StepError
 from sluiceway.steps.site import Site
-from sluiceway.steps.workspace.changes import Change, changed_at, compare, git_state_differs, names
-from sluiceway.steps.workspace.git import WorkspaceError
+from sluiceway.steps.workspace.changes import Change, changed_at, compare, names
+from sluiceway.steps.workspace.git import Unfit, WorkspaceError
 from sluiceway.steps.workspace.policy import Policy
-from sluiceway.steps.workspace.recovery import REPOSITORY, Wreck, undo
+from sluiceway.steps.workspace.recovery import REPOSITORY, Wreck, moved_repository, undo
 from sluiceway.steps.workspace.rewrite import Rescue, undone_since
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.trace import Trace, latest_trace, protected_files, tell
@@ -55,9 +55,10 @@ class Shift:
         try:
             self._guarded = self._snapshots.take_files(map(str, self.protected))
             self._before = self._snapshots.take(tree, check=attempt.run.check)
-        except WorkspaceError as error:
-            if self._policy.permissions.file_globs is not None or self._policy.permissions.access_preset == "readonly":
-                raise WorkspaceError(f"its permissions cannot be checked, because {error}") from error
+        except Unfit as error:
+            allowed = self._policy.permissions
+            if self._policy.worktree or allowed.file_globs is not None or allowed.access_preset == "readonly":
+                raise WorkspaceError(f"what the agent changes cannot be checked, because {error}") from error
             if not (found and not found[1].before):
                 tell(attempt, f"No snapshot was taken, so changes will not be listed and cannot be undone: {error}.")
         before, guarded = (snapshot.id if snapshot else "" for snapshot in (self._before, self._guarded))
@@ -66,37 +67,43 @@ class Shift:
         self._show(self._before)
         self._trace.note(attempt.run, attempt.step.id, sync=True)
 
+    def confined(self, writable: Iterable[Path]) -> None:
+        """Say that a sandbox keeps the agent to these folders, so that it is blamed for no change outside them."""
+        self._trace = self._trace._replace(reach=[str(folder) for folder in writable])
+        self._trace.note(self._attempt.run, self._attempt.step.id)
+
     def end(self) -> None:
         """Record what the agent left. Raises if it broke its permissions, having undone that."""
+        breaches = []
         try:
-            breaches = [self._check_protected(), self._check_files()]
+            breaches.append(self._check_protected())
+            breaches.append(self._check_files())
         except WorkspaceError as error:
-            raise StepError("workspace_unavailable", f"what the agent changed cannot be checked: {error}.") from error
+            problem = f"what the agent changed cannot be checked: {error}."
+            if self._policy.restricted or self._policy.worktree or not isinstance(error, Unfit):
+                raise StepError("workspace_unavailable", problem) from error
+            tell(self._attempt, problem)
         finally:
             self._trace._replace(protected="").note(self._attempt.run, self._attempt.step.id)
         if any(breaches):
-            tell(self._attempt, message := " ".join(filter(None, breaches)))
-            raise StepError("permission_violation", message, "attempt")
+            raise StepError("permission_violation", " ".join(filter(None, breaches)), "attempt")
 
     def _check_protected(self) -> str:
         if self._guarded is None:
             return ""
         now = self._snapshots.take_files(self._guarded.picked)
-        if not (paths := [change.path for change in compare(self._snapshots.shadow, self._guarded, now)]):
+        if not (paths := [change.path for change in self._changes(self._guarded, now)]):
             return ""
-        changed = names(f"/{path}" for path in paths)
-        return self._undo(
-            f"{changed} changed, and no agent may change what its run executes", paths, self._guarded, now
-        )
+        breach = f"{names(f'/{path}' for path in paths)} changed, and no agent may change what its run executes"
+        return self._undo(breach, paths, self._guarded, now)
 
     def _check_files(self) -> str:
         if (before := self._before) is None:
             return ""
-        shadow, breach = self._snapshots.shadow, ""
-        after = self._snapshots.take(before.tree, before)
-        changes = compare(shadow, before, after)
-        paths = [change.path for change in self._own(changes)]
-        if not self._policy.writes and git_state_differs(shadow, before, after):
+        after, breach = self._snapshots.take(before.tree, before), ""
+        changes = self._changes(before, after)
+        paths = [change.path for change in changes]
+        if not self._policy.writes and moved_repository(self._snapshots.shadow, self._trace, before, after):
             paths.append(REPOSITORY)
         if stray := self._forbidden(before, paths):
             globs = self._policy.permissions.file_globs
@@ -104,17 +111,16 @@ class Shift:
             emptied = [c.path for c in changes if c.folder and any(path.startswith(c.path) for path in stray)]
             breach = self._undo(f"the step {rule}, but {names(stray)} changed", [*stray, *emptied], before, after)
             after = self._snapshots.take(before.tree, before)
-            changes = compare(shadow, before, after)
+            changes = self._changes(before, after)
         self._record(before, after, changes)
         return breach
 
-    def _own(self, changes: list[Change]) -> list[Change]:
-        """Readers share a turn, so one may see the undoing of another's breach."""
-        if self._policy.writes or not changes:
-            return changes
-        assert self._before
-        undone = undone_since(self._snapshots.shadow, self._trace.began)
-        return [change for change in changes if (self._before.root, change.path, change.new) not in undone]
+    def _changes(self, before: Snapshot, after: Snapshot) -> list[Change]:
+        """The changes that are the agent's. Readers share a turn, so one may see another's breach being undone."""
+        shadow, root = self._snapshots.shadow, before.root
+        changes = [change for change in compare(shadow, before, after) if self._trace.reaches(root, change.path)]
+        undone = undone_since(shadow, self._trace.began) if changes and not self._policy.writes else ()
+        return [change for change in changes if (root, change.path, change.new) not in undone]
 
     def _forbidden(self, snapshot: Snapshot, paths: Sequence[str]) -> list[str]:
         if not self._policy.restricted:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import msgspec
 
 from sluiceway.kernel.digest import digest, to_json
-from sluiceway.steps.workspace.git import WorkspaceError
+from sluiceway.steps.workspace.git import Unfit, WorkspaceError
 from sluiceway.steps.workspace.scan import Scan, TooLarge
 from sluiceway.steps.workspace.shadow import Shadow, data, quote, replace
 from sluiceway.steps.workspace.tree import Repository, Tree, repository
@@ -69,11 +69,9 @@ class Snapshots:
 
     def take(self, tree: Tree, like: Snapshot | None = None, check: Callable[[], None] = lambda: None) -> Snapshot:
         """Snapshot a workspace, leaving out what `like` does. `check` is called often, and may raise to give up."""
-        if tree.common or tree.root == self.shadow.home:
-            raise WorkspaceError(f"{tree.root} is shared by other programs. Run the flow in a project's folder")
         until, refusal = _refusals.get(tree.root, (0.0, ""))
         if time.monotonic() < until:
-            raise WorkspaceError(refusal)
+            raise Unfit(refusal)
         with self._taking(str(tree.root)) as last:
             held, skipped = (like.folders, like.left_out) if like else ({}, {})
             scan = Scan(self.shadow, tree, last.stamps, check, held, skipped)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from sluiceway.kernel.attempt import Attempt
@@ -21,7 +22,8 @@ class Trace(NamedTuple):
     `protected` files. That one is dropped when they have been checked. `before` is empty if none could be taken.
 
     `touched` is what the attempts at this result have changed. `late` is what had changed too long after a hard kill
-    to be the attempt's work. `copy` says that it had a worktree of its own.
+    to be the attempt's work. `copy` says that it had a worktree of its own, and `reach` has the folders that
+    its sandbox let it write.
     """
 
     began: float
@@ -32,6 +34,11 @@ class Trace(NamedTuple):
     touched: Sequence[str] = ()
     late: Sequence[str] = ()
     copy: bool = False
+    reach: Sequence[str] = ("/",)
+
+    def reaches(self, root: str, path: str) -> bool:
+        """Whether the agent was able to change this. What it was not is somebody else's work."""
+        return any(PurePath(root, path).is_relative_to(folder) for folder in self.reach)
 
     def note(self, run: Run, step: str, *, sync: bool = False) -> None:
         """File this under the step's latest attempt. It is not masked, as that would garble its paths."""

@@ -25,9 +25,13 @@ class Tree(NamedTuple):
 
     @property
     def common(self) -> bool:
-        """Whether all of the user's programs write here, so that no change can be put down to an agent."""
-        shared = (Path.home(), Path(tempfile.gettempdir()), Path("/tmp"))
-        return any(folder.resolve().is_relative_to(self.root) for folder in shared)
+        """Whether all kinds of programs write here."""
+        return str(self.root) in ("/", "/home", "/Users") or self.root in others_folders()
+
+
+def others_folders() -> list[Path]:
+    """The home folder and the temporary ones."""
+    return [Path(folder).resolve() for folder in (Path.home(), tempfile.gettempdir(), "/tmp")]
 
 
 class Repository(Struct, frozen=True):
@@ -46,11 +50,14 @@ def locate(cwd: Path, base: Path | None = None) -> Tree:
     if any(os.path.lexists(folder / ".git") for folder in (cwd, *cwd.parents)):
         found = git("rev-parse", "--show-toplevel", "--absolute-git-dir", cwd=cwd, check=False).split("\n")
         tree = Tree(Path(found[0]), Path(found[-1]))
-        usable = len(found) == 2 and not tree.common
-        if usable and (tree.root == cwd or not git("check-ignore", cwd, cwd=tree.root, check=False)):
+        if len(found) == 2 and (tree.root == cwd or _covers(tree, cwd)):
             return tree
     around = Tree(base.resolve()) if base else None
     return around if around and cwd.is_relative_to(around.root) and not around.common else Tree(cwd)
+
+
+def _covers(tree: Tree, folder: Path) -> bool:
+    return not tree.common and not git("check-ignore", folder, cwd=tree.root, check=False)
 
 
 def repository(tree: Tree) -> Repository | None:

@@ -95,7 +95,7 @@ class Watch:
 
     def step(self, step: Step) -> Step:
         """The step, timed against the files, and open to being checked again."""
-        if self._ledger.expired:
+        if self._ledger.disturbances:
             step = step._replace(stale=partial(self._stale, step.stale, step.id, step.once))
         elif step.kind not in _TIMED:
             return step
@@ -104,20 +104,20 @@ class Watch:
 
     def ask(self, attempt: Attempt, text: str, *, topic: str = "", **how: Any) -> Answer | None:
         """Like `Attempt.ask`, but an approval that was given for other files is asked for again, with the diff."""
-        disturbances, expired = self._ledger.disturbances, self._rechecks.get(attempt.step.id)
-        since = attempt.remember("disturbances", lambda: expired[1].since if expired else len(disturbances))
-        for asking in range(since, len(disturbances)):
-            if (earlier := attempt.ask(text, topic=f"{topic} {asking}", until=0)) and earlier.value is False:
-                return earlier
-        if since < len(disturbances):
-            old, new = disturbances[since][0], disturbances[-1][1]
-            if diff := self.proof.describe(old, new, attempt.step.id):
-                attempt.note(SHOWN, [old, new])
-                text, since = (
-                    f"{text}\n\nThe workspace has changed since this was first asked:\n\n{diff}",
-                    len(disturbances),
-                )
-        return attempt.ask(text, topic=f"{topic} {since}", **how)
+        ledger, asking = self._ledger, self._ledger.disturbances
+        if recheck := self._rechecks.pop(attempt.step.id, None):
+            attempt.note("expired", list(recheck[1]))
+        noted = attempt.recall("expired")
+        if expiry := Expiry(*noted) if noted else ledger.expiry(attempt.log.attempts[-1].start):
+            for earlier in range(expiry.disturbances, asking):
+                if (answer := attempt.ask(text, topic=f"{topic} {earlier}", until=0)) and answer.value is False:
+                    return answer
+            if diff := self.proof.describe(expiry.snapshot, ledger.disturbed, attempt.step.id):
+                attempt.note(SHOWN, [expiry.snapshot, ledger.disturbed])
+                text += f"\n\nThe workspace has changed since this was first asked:\n\n{diff}"
+            else:
+                asking = expiry.disturbances  # The files are as they were, so an answer given for them stands.
+        return attempt.ask(text, topic=f"{topic} {asking}", **how)
 
     def _stale(self, own: Stale | None, step: str, once: bool, result: Finished, borrowed: bool) -> str | None:
         if own and (reason := own(result, borrowed)):
@@ -130,7 +130,7 @@ class Watch:
     def _act(self, action: Callable[[Attempt], Any], attempt: Attempt) -> Any:
         if attempt.step.kind in _TIMED:
             attempt.facts["began"] = self._pulse.beat()
-        if self._ledger.expired and attempt.step.kind != "human" and (recheck := self._recheck(attempt)):
+        if self._ledger.disturbances and attempt.step.kind != "human" and (recheck := self._recheck(attempt)):
             attempt.stamp, value, facts, repeats = recheck
             if not repeats:
                 attempt.facts = attempt.run.load(facts) or {}

@@ -103,7 +103,7 @@ class Copy:
     def merge(self, site: Site, attempt: Attempt) -> tuple[bool, str]:
         """Make all of the step's changes in the original, or none. After a conflict the next attempt starts afresh."""
         snapshots, shadow = self._snapshots, self._snapshots.shadow
-        if self._new or not (found := latest_trace(attempt.log)) or not found[1].after:
+        if self._new or not (found := latest_trace(attempt.log)):  # The attempt only checks an earlier result again.
             return True, "there is nothing to merge"
         base, left = snapshots.load(self._base.read_text()), snapshots.load(found[1].after)
         work = compare(shadow, snapshots.load(found[1].first), left)
