@@ -80,7 +80,7 @@ def prompt(site: Site, state: State, values: Mapping[str, str], *, first: bool, 
     choices = [f"- `{edge.choice}`: {_when(state, edge, values)}" for edge in state.edges]
     choices += [f"- `{choice}`: {_IMPLICIT[choice]}" for choice in implicit_choices(state)]
     parts = [
-        f"Flow {site.flow}, run {site.run}, state `{state.name}`.\nScratchpad: {site.scratchpad}",
+        f"Flow {fill(site.flow, values)}, run {site.run}, state `{state.name}`.\nScratchpad: {site.scratchpad}",
         _INTRODUCTION if first else "",
         news,
         task,

@@ -35,12 +35,14 @@ def children_step(site: Site, frame: Frame, runs: Sequence[int]) -> Step:
 def _ending(store: Store, run: int, summary: Summary | None) -> dict[str, Any]:
     if summary is None:
         return {"id": run, "status": "unknown"}
+    ended = store.recent(run).ended if summary.verdict == "step_failed" else None
+    arrived = summary.verdict in ("success", "declined") or (ended and ended.exit_code)  # A V2 end may be a failure.
     return {
         "id": run,
         "flow": summary.flow,
         "status": summary.phase,
         "verdict": summary.verdict,
-        "end_state": summary.state if summary.phase == "finished" else None,
+        "end_state": summary.state if arrived else None,
         "scratchpad_path": str(store.scratchpad(run)),
     }
 
@@ -60,7 +62,7 @@ def _cycle(store: Store, waiter: int, runs: Sequence[int]) -> list[int] | None:
 def _awaited_by(store: Store, run: int) -> set[int]:
     if (summary := store.get(run)) is None or summary.over:
         return set()
-    history = store.history(run)
+    history = store.recent(run)
     parked = (other for log in history.steps.values() if log.waiting for other in log.waiting.runs)
     dispatched = (child.id for child in store.children(run) if not child.background)
     return {*Position.of(history).children, *parked, *dispatched}

@@ -26,8 +26,9 @@ class Position(NamedTuple):
     """Counts those to each state that has a `maxVisits` of its own."""
     session: str | None = None
     last: str = ""
+    """The step before the next one."""
     stamp: str = ""
-    """With `last`, the step that the next one comes after."""
+    """Stands for the result that led to this visit."""
     moved: int = 0
     """The number of the last `move` message that was obeyed."""
     reason: str = ""
@@ -38,9 +39,7 @@ class Position(NamedTuple):
     """The runs to wait for before the next turn."""
     awaited: Sequence[int] = ()
     turn: int = 0
-    """How many commands and agent turns this visit has had."""
-    command: str = ""
-    """The step that ran the state's command in this visit."""
+    """How many times the state has been at work in this visit."""
     stalls: int = 0
     """How many turns in a row have neither left the state nor waited for something new."""
     told: str = ""
@@ -49,8 +48,7 @@ class Position(NamedTuple):
     """What the next turn opens with."""
     artifacts: Sequence[str] = ()
     plea: str = ""
-    pleas: int = 0
-    """With a `plea` for help: how many the run had made before."""
+    """What a person must be asked before the next turn."""
     done: bool = False
 
     @classmethod
@@ -69,6 +67,6 @@ class Position(NamedTuple):
         """That of the next command or turn."""
         return f"{self.visit_id}/{self.turn + 1}" if self.turn else self.visit_id
 
-    def enter(self, state: str, wait: float, reason: str, *, counted: bool) -> Position:
+    def enter(self, state: str, stamp: str, wait: float, reason: str, *, counted: bool) -> Position:
         visits = {**self.visits, state: self.visits.get(state, 0) + 1} if counted else self.visits
-        return Position(state, self.visit + 1, visits, self.session, self.last, self.stamp, self.moved, reason, wait)
+        return Position(state, self.visit + 1, visits, self.session, self.last, stamp, self.moved, reason, wait)

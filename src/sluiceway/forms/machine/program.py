@@ -53,9 +53,7 @@ class MachineProgram(Program):
             raise Refusal.of("invalid_invocation", message)
         if state is not None and state not in starts:
             raise Refusal.of("invalid_invocation", f"`{state}` is not a start state.{did_you_mean(state, starts)}")
-        args = {name: value for name, value in super().bind(given, None).items() if value is not None}
-        self._reader.vet_waits(args)
-        return args
+        return self._bind(given)
 
     def title(self, args: Mapping[str, Any]) -> str:
         return fill(self.name, args)
@@ -91,7 +89,15 @@ class MachineProgram(Program):
     def drive(self, run: Run, site: Site, args: Mapping[str, Any]) -> Ending:
         from sluiceway.forms.machine.walk import Walk
 
-        if not run.dry:
-            site.scratchpad.parent.mkdir(parents=True, exist_ok=True)
+        try:  # The file may have been given other arguments since the run began.
+            args = self._bind({param.name: args[param.name] for param in self.params if param.name in args})
+        except Refusal as refusal:
+            problems = " ".join(found.message for found in refusal.diagnostics)
+            return Ending("needs_human", detail=f"the edited file does not fit the run's arguments: {problems}")
         values = {**args, PATH.name: str(site.cwd)} if PATH in self.params else args
         return Walk(self._machine, run, site, values).drive()
+
+    def _bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        args = {name: value for name, value in super().bind(given, None).items() if value is not None}
+        self._reader.vet_waits(args)
+        return args

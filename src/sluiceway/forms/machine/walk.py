@@ -20,11 +20,15 @@ from sluiceway.kernel.waiting import Parked, Waitlist
 from sluiceway.steps.site import Site
 from sluiceway.steps.sleep import sleep_step
 
+CHAPTER_VISITS = 100
+"""A runner that takes up a run reads the steps of at most this many visits."""
+
 
 class Walk:
     def __init__(self, machine: Machine, run: Run, site: Site, values: Mapping[str, str]) -> None:
         self.machine, self.run, self.site, self.values = machine, run, site, values
         self.at = Position.of(run.history)
+        self._stamp = self.at.stamp
 
     def drive(self) -> Ending:
         if not self.at.visit:
@@ -46,12 +50,13 @@ class Walk:
         if (state := states.get(at.state)) is None:
             problem = f"the flow has no state `{at.state}` now.{did_you_mean(at.state, states)}"
             return Ending("needs_human", detail=f"{problem} Put it back, or use `flow move {self.site.run} STATE`.")
-        if at.plea and self._pleas() == at.pleas:  # No person has been told yet, so none can have resumed the run.
-            return Ending("needs_human", detail=at.plea)
+        if at.plea and not any(ended.step == at.step_id for ended in self.run.history.endings):
+            # Until this ending is on record nobody has been asked, so whoever drives the run is not answering.
+            return Ending("needs_human", detail=at.plea, step=at.step_id)
         if at.done and state.ends:
             return self._ending(state)
         if overrun := self._overrun(state):
-            return Ending("budget_exceeded", detail=f"{overrun}. Raise it in the file, then resume.")
+            return Ending("budget_exceeded", detail=f"{overrun}. Raise it in the file.", kind="max_visits")
         visit = Visit(self.machine, self.site, self.values, state, at)
         if at.wait:
             self._perform(sleep_step(self.site, visit.frame(f"{at.visit_id}/wait"), at.wait))
@@ -59,27 +64,28 @@ class Walk:
         elif at.children:
             outcome = self._perform(children_step(self.site, visit.frame(f"{at.step_id}/children"), at.children))
             self.at = self.at._replace(children=(), awaited=at.children, news=briefing.after_wait(outcome.value))
-        elif not state.needs_agent or (state.command and self._command_result() is None):
-            return self._command(visit)
+        elif state.needs_agent and not state.command:
+            return self._turn(visit, None)
         else:
-            return self._turn(visit)
+            return self._command(visit)
         return None
 
     def _command(self, visit: Visit) -> Ending | None:
         outcome = self._perform(visit.command())
         if not outcome.ok:
-            return Ending("step_failed")
-        self.at = self.at._replace(turn=self.at.turn + 1, command=outcome.record.step)
+            return Ending("step_failed", step=outcome.record.step)
+        if visit.state.needs_agent:
+            return self._turn(visit._replace(at=self.at), outcome.value)
+        self.at = self.at._replace(turn=self.at.turn + 1)
         if visit.state.ends:
             self._finish(self.at.reason)
-        elif not visit.state.needs_agent:
+        else:
             facts = self.run.load(outcome.record.facts)
             self._leave(visit.state, facts["choice"], facts["reason"])
         return None
 
-    def _turn(self, visit: Visit) -> Ending | None:
+    def _turn(self, visit: Visit, result: Mapping[str, Any] | None) -> Ending | None:
         state, before = visit.state, self.at
-        result = self._command_result() if state.command else None
         task = briefing.task(state, self.values, result)
         told = digest("task", task)
         outcome = self._perform(visit.turn("" if before.session and told == before.told else task, result))
@@ -88,7 +94,7 @@ class Walk:
             self._publish(state, session)
         self.at = self.at._replace(session=session)
         if not outcome.ok and outcome.record.reason not in ("verification_failed", "session_lost"):
-            return Ending("step_failed")
+            return Ending("step_failed", step=outcome.record.step)
         artifacts = sorted({*before.artifacts, *(outcome.value or {}).get("artifacts", ())})
         self.at = self.at._replace(turn=before.turn + 1, told=told, news="", plea="", artifacts=artifacts)
         if outcome.ok:
@@ -119,12 +125,15 @@ class Walk:
         edge = state.edge(choice)
         assert edge
         self._enter(edge.target, edge, "transition", reason)
+        if self.at.visit % CHAPTER_VISITS == 0:
+            self._announce(MARK, self.at.stored())
+            self.run.turn_page()
 
     def _enter(self, name: str, edge: Edge | None, event: str, reason: str) -> None:
         state = self.machine.states.get(name)
         wait = self.machine.delay(edge, state, self.values) if state else 0.0
         path = f"{self.at.state} -> {name}" if self.at.visit else name
-        self.at = self.at.enter(name, wait, reason, counted=bool(state and state.spec.max_visits))
+        self.at = self.at.enter(name, self._stamp, wait, reason, counted=bool(state and state.spec.max_visits))
         self._event(event, f"{path}: {reason}" if reason else path)
         self._announce("state", name)
 
@@ -135,13 +144,13 @@ class Walk:
     def _plead(self, plea: str) -> None:
         """After the resume, V1 gives the state's whole task again, and V2 asks for the choice alone."""
         told = "" if self.machine.version == 1 else self.at.told
-        self.at = self.at._replace(plea=plea, pleas=self._pleas(), stalls=0, told=told, news=briefing.RESUMED)
+        self.at = self.at._replace(plea=plea, stalls=0, told=told, news=briefing.RESUMED)
         self._event("needs_help", plea)
 
     def _ending(self, state: State) -> Ending:
         value, code = {"end_state": state.name, "reason": self.at.reason}, state.spec.exit
         if code:
-            return Ending("step_failed", value, f"it ended in `{state.name}`, which exits {code}", code)
+            return Ending("step_failed", value, f"it ended in `{state.name}`, which exits {code}", code, "exit_state")
         return Ending("success", value, exit_code=code)
 
     def _overrun(self, state: State) -> str | None:
@@ -165,13 +174,8 @@ class Walk:
                 waitlist.linger()
             else:
                 if outcome.ok:
-                    self.at = self.at._replace(last=step.id, stamp=outcome.lineage.stamp)
+                    self.at, self._stamp = self.at._replace(last=step.id), outcome.lineage.stamp
                 return outcome
-
-    def _command_result(self) -> Any:
-        """What the state's command gave in this visit, if it has run."""
-        log = self.run.history.steps.get(self.at.command)
-        return self.run.load(log.result.value) if log and log.result and log.kind == "shell" else None
 
     def _session(self) -> str | None:
         """The conversation, counting one that the unfinished step began."""
@@ -185,9 +189,6 @@ class Walk:
         self._announce(
             "conversation", open_command(self.site, agent_for(self.machine, state, self.site).model, session)
         )
-
-    def _pleas(self) -> int:
-        return sum(ended.verdict == "needs_human" for ended in self.run.history.endings)
 
     def _announce(self, name: str, value: object) -> None:
         if self.run.marked(name) != value:

@@ -1,0 +1,66 @@
+"""`wait-for-child`."""
+
+from support.project import eventually
+
+PARENT = "flow: {name: parent}\nwatch: {start: true, end: true, prompt: Watch.}\n"
+SLEEPER = "flow: {name: sleeper}\nnap: {start: true, transitions: [{go: rested, wait: 1d}]}\nrested: {end: true}\n"
+
+
+def parked(project, run):
+    return eventually(lambda: (shown := project.show(run))["phase"] == "waiting_children" and shown)
+
+
+def test_a_parent_wakes_in_its_state_once_each_run_has_finished_stopped_or_is_unknown(project, agent):
+    project.write("parent.yaml", PARENT)
+    project.write("sleeper.yaml", SLEEPER)
+    project.flow("run", project.steps({"id": "fail", "command": "exit 1"}, name="steps.json"), code=1)
+    for _ in range(3):
+        project.flow("start", "sleeper.yaml")
+    agent.chooses("wait_for_child", child_ids=[1, 2, 3, 4, 99, 2]).chooses("finish")
+    project.flow("start", "parent.yaml")
+    shown = parked(project, 5)
+    assert shown["state"] == "watch"
+    assert shown["waiting_on"]["pending"] == [2, 3, 4]
+    assert [(run["id"], run["status"]) for run in shown["waiting_on"]["finished"]] == [(1, "finished"), (99, "unknown")]
+
+    eventually(lambda: project.show(2)["ready_at"])
+    project.flow("wake", 2)
+    project.flow("stop", 3)
+    project.flow("wait", 2)
+    assert len(agent.heard) == 1
+    project.flow("delete", 4)
+    project.flow("wait", 5)
+    for told in (
+        '"id": 1, "flow": "steps", "status": "finished", "verdict": "step_failed"',
+        f'"verdict": "success", "end_state": "rested", "scratchpad_path": "{project.show(2)["scratchpad_path"]}"',
+        '"id": 3, "flow": "sleeper", "status": "stopped", "verdict": "canceled", "end_state": null',
+        '{"id": 4, "status": "unknown"}\n{"id": 99, "status": "unknown"}\n',
+    ):
+        assert told in agent.heard[1]
+
+
+def test_a_foreground_run_waits_too(project, agent):
+    project.write("parent.yaml", PARENT)
+    project.write("sleeper.yaml", SLEEPER)
+    project.flow("start", "sleeper.yaml")
+    agent.chooses("wait-for-child", child_ids=[1]).chooses("finish")
+    parent = project.spawn("run", "parent.yaml")
+    eventually(lambda: agent.heard)
+    parked(project, 2)
+    project.flow("stop", 1)
+    assert parent.wait(60) == 0
+
+
+def test_a_wait_for_oneself_or_in_a_cycle_is_refused(project, agent):
+    project.write("parent.yaml", PARENT)
+    project.write("second.yaml", PARENT.replace("start: true", "start: true, wait: 1d"))
+    project.flow("start", "second.yaml")
+    agent.chooses("wait-for-child", child_ids=[2]).chooses("wait-for-child", child_ids=[1])
+    project.flow("start", "parent.yaml")
+    eventually(lambda: len(agent.heard) == 2)
+    parked(project, 2)
+    agent.chooses("wait-for-child", child_ids=[2]).chooses("finish").chooses("finish")
+    project.flow("wake", 1)
+    project.flow("wait", 1, 2)
+    assert "you are run 2, and would wait for run 2." in agent.heard[1]
+    assert "you are run 1, and would wait for run 2, which waits for run 1." in agent.heard[3]
