@@ -67,7 +67,8 @@ def supervise(run: Run, work: Callable[[], Ending], cancelled: Callable[[], bool
         aborted = run.cancelled.is_set() or not done.is_set()
         run.wind_down()
         run.held.close()
-        if aborted and any("process" in it.notes for log in list(run.history.steps.values()) for it in log.attempts):
+        attempts = (attempt for log in list(run.history.steps.values()) for attempt in log.attempts)
+        if aborted and (run.history.unread_results or any("process" in attempt.notes for attempt in attempts)):
             stop_processes(run)
 
 
