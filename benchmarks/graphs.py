@@ -1,16 +1,16 @@
 """Task graphs beside LangGraph, with SqliteSaver and `durability="sync"`, and beside the machine's floors."""
 
 import contextlib
+import gc
 import itertools
 import operator
 import os
-import queue
 import random
 import sqlite3
 import subprocess
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Annotated, TypedDict
 
@@ -55,6 +55,16 @@ print(psutil.Process().memory_info().rss)
 _numbers = itertools.count()
 
 
+def clean(work):
+    """Time some work, without charging it for collecting what the benchmark has left behind."""
+    gc.collect()
+    gc.freeze()
+    try:
+        return timed(work)
+    finally:
+        gc.unfreeze()
+
+
 def fresh(folder):
     return folder / f"journal-{next(_numbers)}"
 
@@ -75,7 +85,7 @@ def ours(shape, size, journal):
     """Seconds a task. Declaring the tasks is left out, as is compiling LangGraph's graph."""
     flow = Flow(last := shape(size), journal_path=journal)
     with open(os.devnull, "w", buffering=1) as null, contextlib.redirect_stderr(null):
-        seconds = timed(flow.run)
+        seconds = clean(flow.run)
     assert flow.value(last) == size - 1
     return seconds / size
 
@@ -106,14 +116,14 @@ def their_chain(folder, length):
     graph = StateGraph(Count).add_node("step", lambda state: {"n": state["n"] + 1}).add_edge(START, "step")
     graph.add_conditional_edges("step", lambda state: END if state["n"] == length else "step")
     with saver(folder) as checkpoints:
-        return timed(partial(invoke, graph.compile(checkpoints), {"n": 0})) / length
+        return clean(partial(invoke, graph.compile(checkpoints), {"n": 0})) / length
 
 
 def their_fan_out(folder, width):
     graph = StateGraph(Gathered).add_node("leaf", lambda n: {"items": [n]})
     graph.add_conditional_edges(START, lambda _: [Send("leaf", n) for n in range(width)])
     with saver(folder) as checkpoints:
-        return timed(partial(invoke, graph.compile(checkpoints), {"items": []})) / width
+        return clean(partial(invoke, graph.compile(checkpoints), {"items": []})) / width
 
 
 def our_resume(folder, length):
@@ -136,7 +146,7 @@ def their_resume(folder, length):
         graph = func.entrypoint(checkpointer=checkpoints)(steps)
         with contextlib.suppress(RuntimeError):
             invoke(graph, 0)
-        seconds = timed(partial(invoke, graph, None))
+        seconds = clean(partial(invoke, graph, None))
     assert len(calls) == length
     return seconds
 
@@ -148,9 +158,8 @@ def append_and_sync(folder, times=1000):
 
 
 def thread_round_trip(times=2000):
-    there, back = queue.Queue(), queue.Queue()
-    threading.Thread(target=lambda: [back.put(there.get()) for _ in range(times)]).start()
-    return timed(lambda: [(there.put(1), back.get()) for _ in range(times)]) / times
+    with ThreadPoolExecutor(1) as pool:
+        return timed(lambda: sum(pool.submit(int).result() for _ in range(times))) / times
 
 
 def makespan(seed):

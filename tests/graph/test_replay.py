@@ -1,5 +1,6 @@
 """A graph with a journal: what is replayed, what runs again, and what the file survives."""
 
+import ast
 import base64
 import dataclasses
 import json
@@ -115,10 +116,11 @@ def test_a_notebook_cell_that_is_run_again_replays(monkeypatch):
     def cell(number, text):
         name = f"<cell-{number}>"
         monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(keepends=True), name))
-        exec(compile(text, name, "exec"), scope)
+        for statement in ast.parse(text).body:
+            exec(compile(ast.Module([statement], []), name, "exec"), scope)
         return ran(scope["a"])
 
-    body = "@task\ndef a():\n    seen['a'] = seen.get('a', 0) + 1\n    return 1\n"
+    body = "import os\n@task\ndef a():\n    seen['a'] = seen.get('a', 0) + os.getpid()\n    return 1\n"
     assert [cell(1, body), cell(2, f"# Again.\n{body}"), cell(3, body.replace("n 1", "n 2"))] == [["a"], [], ["a"]]
 
 
@@ -360,3 +362,15 @@ def test_threads_on_one_journal_take_turns():
     for thread in threads:
         thread.join()
     assert calls == [1]
+
+
+def test_a_package_installed_in_any_folder_is_a_library_and_the_code_beside_it_is_not(project):
+    project.write("vendor/lib-1.dist-info/RECORD", "lib/__init__.py,,\n")
+    script = "import lib, mine, flowing; print(flowing.compute_step_key(flowing.task(lambda: lib.f() + mine.f())))"
+
+    def key(lib, mine):
+        project.write("vendor/lib/__init__.py", f"def f(): return {lib}")
+        project.write("vendor/mine.py", f"def f(): return {mine}")
+        return project.run(sys.executable, "-B", "-c", script, env={"PYTHONPATH": "vendor"}).stdout
+
+    assert key(1, 1) == key(2, 1) != key(2, 2)

@@ -107,9 +107,9 @@ class Execution:
         }
 
     def _nodes(self, *, detached: bool) -> list[Node]:
-        prefix = self.prefix
+        prefix, build = self.prefix, self._build
         return [
-            Node(prefix + name, [prefix + need.name for need in task.depends_on], partial(self._build, task))
+            Node(prefix + name, tuple([prefix + need.name for need in task.depends_on]), partial(build, task))
             for name, task in self.graph.items()
             if bool(task.detached) is detached and name not in self.settled
         ]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,12 +23,14 @@ from sluiceway.forms.graph.wiring import Graph
 from sluiceway.forms.program import Ending, Outline, Program, Source
 from sluiceway.forms.python import module
 from sluiceway.forms.python.tracebacks import user_traceback
-from sluiceway.kernel.errors import Halt, Refusal, did_you_mean
+from sluiceway.kernel.errors import Refusal, did_you_mean
 from sluiceway.kernel.history import History
 from sluiceway.kernel.journal import Journal
 from sluiceway.kernel.records import Finished, Planned
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.values import Unstorable
+from sluiceway.kernel.waiting import Parked
+from sluiceway.store.jsonl import read_records
 
 if TYPE_CHECKING:
     from sluiceway.steps.site import Site
@@ -40,10 +42,6 @@ def load(source: Source) -> Program:
     if not re.search(r"\b(flowing|sluiceway|[Ff]low)\b", source.text):  # Any other script is not ours to run.
         raise Refusal.of("invalid_spec", _NO_FLOW, file=str(source.path))
     return GraphProgram(source)
-
-
-class _Found(Halt):
-    """Stops a script that is only being checked, at the point where it would start its first task."""
 
 
 class GraphProgram(Program):
@@ -58,12 +56,14 @@ class GraphProgram(Program):
         self._graph: Graph = {}
 
     def validate(self) -> None:
+        """Run the script up to the point where it would start its first task."""
+
         def stop(flow: Flow, graph: Graph, kept: object) -> Any:
             self._graph = self._graph or graph
-            raise _Found
+            raise SystemExit(1)  # This ends even a thread of the script quietly.
 
         try:
-            with suppress(_Found), redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr):
                 self._execute(stop, {})
         except (Exception, SystemExit) as error:
             if not self._graph:
@@ -137,36 +137,34 @@ class _StoredRun:
     def host(self, flow: Flow, graph: Graph, kept: Mapping[str, Settled] | None) -> Iterator[Execution]:
         run = self._run
         with ExitStack() as stack:
-            journal = stack.enter_context(hold(flow.journal_path)) if flow.journal_path else None
+            path = flow.journal_path
+            journal = stack.enter_context(hold(path)) if path and not run.dry else None
             if kept is None or flow not in self.prefixes:
                 self._count += 1
                 self.prefixes[flow] = f"{self._count}/" if self._count > 1 else ""
             prefix, kept, share = self.prefixes[flow], kept or {}, None
             todo = [task for name, task in graph.items() if name not in kept]
             run.record(Planned([(prefix + t.name, KIND, [prefix + n.name for n in t.depends_on]) for t in todo]))
-            if journal:  # The script's own journal is read and written as it is under `python`.
-                known = History(journal.read()).by_key
+            if path:  # The script's own journal is read and written as it is under `python`.
+                known = History(journal.read() if journal else read_records(path)).by_key
                 run.history.by_key |= known
-                share = partial(_share, journal, known, prefix)
-            yield Execution(
-                graph,
-                run,
-                kept,
-                keyed=True,
-                prefix=prefix,
-                portable=bool(journal),
-                watch=printing.logged,
-                on_result=share,
+                share = partial(_share, journal, known, prefix) if journal else None
+            execution = Execution(
+                graph, run, kept, keyed=True, prefix=prefix, portable=bool(path), watch=printing.logged, on_result=share
             )
+            if run.dry:
+                execution.forecast()
+                raise Parked  # What the script does after its `run()` must not be done in a dry run.
+            yield execution
 
     def ending(self, trouble: str = "") -> Ending:
         for flow, prefix in self.prefixes.items():
             if not flow.ok:
-                failed = (it for it in flow.results.values() if it.state is StepState.FAILED)
-                cause = next((f"task {prefix}{it.name} failed: {explain(it)}" for it in failed), "it was cut short")
-                return Ending("step_failed", detail=cause)
+                failed = [it for it in flow.results.values() if it.state is StepState.FAILED]
+                detail = "; ".join(f"task {prefix}{it.name} failed: {explain(it)}" for it in failed[:3])
+                return Ending("step_failed", detail=detail or "the script cut its flow short")
         if trouble:
-            return Ending("step_failed", detail=trouble)
+            return Ending("step_failed", detail=trouble, kind="script_failed")
         last = next(reversed(self.prefixes))
         values = {task.name: last.results[task.name].value for task in last.terminals}
         value = values if len(values) > 1 else next(iter(values.values()))

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 from sluiceway.forms.graph.tasks import TaskDef, registry
 from sluiceway.forms.python.signatures import layers, signature
 from sluiceway.kernel.errors import did_you_mean
-from sluiceway.kernel.scheduler import find_cycle
 
 Task: TypeAlias = TaskDef[Any]
 Graph: TypeAlias = dict[str, Task]
@@ -67,6 +66,8 @@ def _ancestry(terminals: Sequence[Task]) -> dict[Task, None]:
                     raise ValueError(f"task {task.name!r}: depends_on takes tasks, and was given {not_a_task(need)}.")
                 stack.append((need, False))
         elif task not in done:
+            from sluiceway.kernel.cycles import find_cycle
+
             needs = {t.name: [need.name for need in t.depends_on] for t in entered}
             cycle = " -> ".join(find_cycle(needs) or ())
             raise ValueError(f"Cycle detected: {cycle}. Remove one of these from depends_on to break the cycle.")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import sys
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 
 from sluiceway.forms.python.syntax import parse, shape
 from sluiceway.forms.python.uses import Import, imports_of
@@ -23,8 +24,29 @@ def is_standard(filename: str) -> bool:
     )
 
 
+@cache
 def _installed(filename: str) -> bool:
-    return "/site-packages/" in filename or "/dist-packages/" in filename
+    if "/site-packages/" in filename or "/dist-packages/" in filename:
+        return True
+    roots = (os.path.join(os.path.abspath(root), "") for root in sys.path)
+    return any(filename[len(root) :].partition("/")[0] in _placed(root) for root in roots if filename.startswith(root))
+
+
+@cache
+def _placed(folder: str) -> frozenset[str]:
+    """The packages that an installer has put in some other folder, as `pip install --target` does."""
+    names: set[str] = set()
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        if name.endswith(".dist-info") and os.path.isfile(record := os.path.join(folder, name, "RECORD")):
+            with open(record, encoding="utf-8") as file:
+                names.update(line.partition(",")[0].partition("/")[0] for line in file)
+    return frozenset(names)
+
+
+@lru_cache(maxsize=4096)
+def _read(text: bytes, filename: str) -> tuple[str, list[Import]]:
+    tree = parse(text, filename)
+    return digest("module", shape(tree)), [found for node in ast.walk(tree) for found in imports_of(node)]
 
 
 class Project:
@@ -32,7 +54,6 @@ class Project:
 
     def __init__(self, packages: Iterable[str]) -> None:
         self._packages = {"__main__", *packages}
-        self._modules: dict[str, tuple[str, list[Import], str]] = {}
 
     def owns(self, module: str | None, filename: str | None = None) -> bool:
         module = module or ""
@@ -55,7 +76,9 @@ class Project:
             for name in (module, *(f"{module}.{name}" for name in wanted.names)):
                 for part, filename in self._files(name):
                     if part not in found:
-                        found[part], more, inside = self._read(part, filename)
+                        with open(filename, "rb") as file:
+                            found[part], more = _read(file.read(), filename)
+                        inside = part if filename.endswith("__init__.py") else part.rpartition(".")[0]
                         pending += [(wanted, inside) for wanted in more]
         return found
 
@@ -79,14 +102,3 @@ class Project:
                 return
             so_far += f".{rest[0]}"
             spec = PathFinder.find_spec(rest.pop(0), list(spec.submodule_search_locations))
-
-    def _read(self, name: str, filename: str) -> tuple[str, list[Import], str]:
-        if name not in self._modules:
-            import ast
-
-            with open(filename, "rb") as file:
-                tree = parse(file.read(), filename)
-            package = name if filename.endswith("__init__.py") else name.rpartition(".")[0]
-            imports = [found for node in ast.walk(tree) for found in imports_of(node)]
-            self._modules[name] = digest("module", shape(tree)), imports, package
-        return self._modules[name]

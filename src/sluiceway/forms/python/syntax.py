@@ -115,7 +115,10 @@ def _index(
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
-            pending = [compile(text, "", "exec", flags | _TOP_LEVEL_AWAIT, dont_inherit=True)]
+            units = [tree]
+            if isinstance(text, str):  # A notebook compiles each statement alone, which can give other bytecode.
+                units += [ast.Module([statement], []) for statement in tree.body]
+            pending = [compile(unit, "", "exec", flags | _TOP_LEVEL_AWAIT, dont_inherit=True) for unit in units]
     except (SyntaxError, ValueError):
         return codes, nodes
     for code in pending:
