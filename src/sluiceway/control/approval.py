@@ -22,7 +22,7 @@ _MOST_SHOWN = 8000
 
 def require(store: Store, run: int) -> None:
     """Raise a Refusal if the run needs an approval that it has not had."""
-    if _objection(store.history(run)):
+    if _objection(store.recent(run)):
         advice = "Start the flow yourself" if store.summary(run).over else f"See `flow show {run}`"
         raise Refusal.of("approval_needed", f"an agent started run {run}, and no person has approved it. {advice}.")
 

@@ -55,6 +55,6 @@ def _held_up_by(store: Store, run: int, among: Collection[int]) -> int | None:
     for other in store.select(f"{watched} AND phase != 'waiting' AND background = 1", (run,)):
         if other.id in among or not (cause := resting(store, other.id, among)) or store.summary(cause).over:
             continue
-        if any(log.waiting and other.id in log.waiting.runs for log in store.history(run).current()):
+        if any(log.waiting and other.id in log.waiting.runs for log in store.recent(run).current()):
             return cause
     return None

@@ -90,7 +90,7 @@ def prunable(store: Store, older_than: float, flow: str | None = None) -> list[S
     # A live run answers to its ancestors' budgets, and reads the results of the run that it reuses.
     for live in store.select(f"NOT {over}"):
         kept.update(ancestor.id for ancestor in store.ancestors(live))
-        kept.add(began.settings["asked"]["donor"] if (began := store.history(live.id).began) else 0)
+        kept.add(began.settings["asked"]["donor"] if (began := store.recent(live.id).began) else 0)
     found = store.select(f"{over} AND updated <= ? AND flow = coalesce(?, flow)", (time.time() - older_than, flow))
     return [run for run in reversed(found) if run.id not in kept]
 
@@ -221,7 +221,7 @@ def _unfit(summary: Summary, verb: str) -> Refusal:
 
 
 def _sleepers(store: Store, summary: Summary) -> list[Summary]:
-    logs = store.history(summary.id).current()
+    logs = store.recent(summary.id).current()
     paused = summary.phase == "suspended"
     asleep = any(log.kind == "sleep" and (log.waiting or (paused and log.attempts and not log.result)) for log in logs)
     driven = [child for child in store.children(summary.id) if not (child.background or child.over)]
@@ -233,7 +233,7 @@ def _vet_state(store: Store, summary: Summary, state: str, among: str) -> None:
     if summary.form != "machine":
         advice = f" To run a step again: flow resume {summary.id} --from STEP" if among == "states" else ""
         raise Refusal.of("invalid_invocation", f"run {summary.id} is no state machine, so it has no states.{advice}")
-    began = store.history(summary.id).began
+    began = store.recent(summary.id).began
     assert began
     source = kept_source(summary.path, began, os.environ)
     known: Any = getattr(load(source), among)

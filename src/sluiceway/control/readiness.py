@@ -24,7 +24,7 @@ def due(store: Store, run: Summary, now: float) -> bool:
     if not store.inbox(run.id, run.received):
         return False
     # One that asked for help with no question would take any runner for that help. Only a resume gives it one.
-    waits = (log.waiting for log in store.history(run.id).current()) if run.phase == "needs_help" else None
+    waits = (log.waiting for log in store.recent(run.id).current()) if run.phase == "needs_help" else None
     return waits is None or any(wait and (wait.question or wait.kind == "dispatch") for wait in waits)
 
 

@@ -40,7 +40,7 @@ def start(runner: Runner, launch: Launch, grant: Grant | None = None) -> Started
                 driver(store).start(twin.id, runner.env)
             return Started(twin.id, twin.state or state, new=False)
         origin = f"{prefix}{grant.key}/{grant.attempt}/{twins[-1].id if twins else 0}"  # Requests made at once agree.
-        if (began := store.history(parent.id).began) and not launch.settings.ceiling:
+        if (began := store.recent(parent.id).began) and not launch.settings.ceiling:
             launch = launch._replace(settings=launch.settings._replace(ceiling=kept_settings(began).ceiling))
     run = runner.create(launch, origin=origin, background=True)
     driver(store).start(run, runner.env)

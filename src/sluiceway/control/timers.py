@@ -153,7 +153,7 @@ class Timers:
                     self._mourn(run, code, before)
 
     def _mourn(self, run: int, code: int, before: _Deaths) -> None:
-        results = self.store.history(run).results
+        results = self.store.recent(run).results
         times = before.times + 1 if results == before.results else 1
         self._deaths[run] = _Deaths(times, results, time.time() + 0.02 * (2 ** (times - 1) - 1))
         if times >= MAX_DEATHS:

@@ -21,6 +21,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import Diagnostic, Refusal, StepError
 from sluiceway.steps.flow_path import flow_folders
 
@@ -89,7 +90,7 @@ def opened(site: Site, attempt: Attempt, agent: Agent, cwd: Path, *, confined: b
     folder.mkdir(mode=0o700, parents=True)
     server = _Server(folder, grant, {**site.env, "FLOW_HOME": str(site.store.home)})
     try:
-        yield Link({VARIABLE: str(folder)}, [folder, *_library(site, ceiling)])
+        yield Link({VARIABLE: str(folder), **_path_with_flow(site)}, [folder, *_library(site, ceiling)])
     finally:
         server.close()
         shutil.rmtree(folder, ignore_errors=True)
@@ -100,6 +101,20 @@ def _ceiling(agent: Agent) -> str:
     if allowed.network_allowlist is not None or allowed.file_globs:
         return "restricted"
     return "workspace-write" if agent.policy.writes and agent.mode != "read-only" else "read-only"
+
+
+def _path_with_flow(site: Site) -> dict[str, str]:
+    """A `PATH` on which `flow` is this one, if the run's own has none or another program of that name."""
+    import shutil
+
+    ours, path = Path(sys.executable).with_name("flow"), site.env.get("PATH", os.defpath)
+    if not ours.exists() or Path(shutil.which("flow", path=path) or "/").resolve() == ours.resolve():
+        return {}
+    folder = site.store.home / "bin" / digest("command", str(ours))
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (folder / "flow").symlink_to(ours)
+    return {"PATH": f"{folder}{os.pathsep}{path}"}
 
 
 def _library(site: Site, ceiling: str | None) -> list[Path]:
