@@ -14,10 +14,10 @@ from sluiceway.kernel.errors import Diagnostic, StepError
 from sluiceway.steps.agents import failures
 from sluiceway.steps.agents.adapter import Event, Program, Turn, as_line
 from sluiceway.steps.agents.prices import Tokens
-from sluiceway.steps.agents.sandbox import unset
+from sluiceway.steps.agents.sandbox import home_of, unset, within
 from sluiceway.steps.agents.spec import Agent, Llm
 from sluiceway.steps.process import Feed
-from sluiceway.steps.results import as_text, tail
+from sluiceway.steps.results import as_text
 
 Script = Generator[tuple[str, Event], Event, None]
 """Yields each request's method and parameters, and is sent the response."""
@@ -44,12 +44,12 @@ class Acp(Program):
         return self.words[1:]
 
     def folder(self, kind: str) -> Path:
-        base = self.site.env.get(f"XDG_{kind}_HOME") or self.user_home / _XDG[kind]
-        return Path(base, PurePath(self.command).name)
+        return home_of(self.site, f"XDG_{kind}_HOME", _XDG[kind]) / PurePath(self.command).name
 
     def state(self) -> list[Path]:
         """The folders in which the agent keeps its own files, and which it may therefore write."""
-        usual = [self.user_home / f".{PurePath(self.command).name}", *map(self.folder, ("DATA", "STATE", "CACHE"))]
+        dotted = home_of(self.site, "HOME", "") / f".{PurePath(self.command).name}"
+        usual = [dotted, *map(self.folder, ("DATA", "STATE", "CACHE"))]
         return [folder for folder in usual if folder.is_dir()]
 
     def settings(self) -> list[Path]:
@@ -80,7 +80,8 @@ class Acp(Program):
             for folder in (*state, *fleeting):
                 folder.mkdir(parents=True, exist_ok=True)
             protected = [*box.protected, *(path.resolve() for path in self.settings() if path.exists())]
-            box = box._replace(writable=[*box.writable, *state, turn.temp], protected=protected)
+            hidden = [path for path in box.hidden if path.is_dir() or not within(path, state)]  # It needs its login.
+            box = box._replace(writable=[*box.writable, *state, turn.temp], protected=protected, hidden=hidden)
             argv[:0] = box.bubblewrap(fleeting)
         talk = Talk(self, turn)
         try:
@@ -96,7 +97,7 @@ class Acp(Program):
 
     def _shell(self, turn: Turn) -> dict[str, str]:
         """Agents start commands with $SHELL or with `bash`, so ours stands in for both and drops the secrets."""
-        (folder := turn.temp / "bin").mkdir(exist_ok=True)
+        (folder := turn.folder / "bin").mkdir(exist_ok=True)
         real = shlex.quote(self.which("bash") or "/bin/sh")
         (shell := folder / "bash").write_text(f'#!/bin/sh\n{unset(turn.withheld)}exec {real} "$@"\n')
         shell.chmod(0o700)
@@ -132,6 +133,7 @@ class Talk:
         self.thought = ""
         self.context = 0
         self.result: Event | None = None
+        self._titles: dict[str, str] = {}
         self._script = self._converse()
         self._requests = 0
         self._request(*next(self._script))
@@ -207,11 +209,14 @@ class Talk:
                 self.turn.transcript.write(text)
             case {"sessionUpdate": "agent_thought_chunk", "content": {"text": text}}:
                 self.thought = text
-            case {"sessionUpdate": "tool_call"}:
-                self.turn.say("\n" * bool(self.text) + f"> {update.get('title')}")
-                self.text.clear()
-            case {"sessionUpdate": "tool_call_update", "status": "completed" | "failed", "content": list(parts)}:
-                self.turn.say(tail(*(part.get("content", {}).get("text", "") for part in parts), length=20_000))
+            case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": call}:
+                if (title := update.get("title")) and title != self._titles.get(call):
+                    self.turn.say("\n" * bool(self.text) + f"> {title}")
+                    self._titles[call] = title
+                if update["sessionUpdate"] == "tool_call":
+                    self.text.clear()
+                for part in update.get("content") or () if update.get("status") in ("completed", "failed") else ():
+                    self.turn.say(part.get("content", {}).get("text", ""))
             case {"sessionUpdate": "usage_update", "used": int(used)}:
                 self.context += used
 

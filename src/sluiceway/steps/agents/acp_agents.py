@@ -13,6 +13,7 @@ from sluiceway.steps.agents import failures
 from sluiceway.steps.agents.acp import Acp, Talk
 from sluiceway.steps.agents.adapter import Event, Turn
 from sluiceway.steps.agents.prices import Tokens
+from sluiceway.steps.agents.sandbox import home_of
 
 _GEMINI_RETRY = re.compile(r'\[Retry \d+/\d+\] (.*"code": ?429.*)\. Retrying in (\d+)s', re.DOTALL)
 
@@ -34,7 +35,7 @@ class Gemini(Acp):
         return ["--acp", "--skip-trust", *scratchpad]
 
     def state(self) -> list[Path]:
-        return [Path(self.site.env.get("GEMINI_CLI_HOME") or self.user_home, ".gemini")]
+        return [home_of(self.site, "GEMINI_CLI_HOME", "") / ".gemini"]
 
     def settings(self) -> list[Path]:
         names = ("settings.json", ".env", "GEMINI.md", "commands", "extensions", "policies", "skills")

@@ -32,7 +32,7 @@ class Turn:
     """One prompt and its answer.
 
     `sandbox` is None for an agent that runs unconfined. `withheld` names the variables of `env` that the agent's own
-    commands must not see. `temp` is a folder that goes when the turn ends.
+    commands must not see. `folder` is for the adapter's files and `temp` for the agent's, until the turn ends.
     """
 
     attempt: Attempt
@@ -41,7 +41,7 @@ class Turn:
     schema: Schema | None
     cwd: Path
     env: Mapping[str, str]
-    temp: Path
+    folder: Path
     transcript: Transcript
     granted: Sequence[str] = ()
     withheld: Sequence[str] = ()
@@ -51,6 +51,10 @@ class Turn:
     @property
     def agent(self) -> Agent | None:
         return self.spec if isinstance(self.spec, Agent) else None
+
+    @property
+    def temp(self) -> Path:
+        return self.folder / "tmp"
 
     def opened(self, session: str) -> None:
         """Note the conversation, so that it can be continued whatever becomes of this attempt."""
@@ -122,11 +126,6 @@ class Adapter:
     def __init__(self, site: Site, model: Model) -> None:
         self.site, self.model, self.cli = site, model, model.cli
 
-    @property
-    def priced(self) -> bool:
-        """Whether its models cost what their providers list."""
-        return True
-
     def answer(self, turn: Turn) -> str:
         """Take the turn, report its usage and its conversation to it, and give the final text. Raises StepError."""
         raise NotImplementedError
@@ -138,6 +137,13 @@ class Adapter:
     def login_problems(self) -> Iterator[Diagnostic]:
         """Whether there are credentials. Only a call to the model could tell if they are good."""
         yield from ()
+
+    def reach(self, box: Sandbox, cwd: Path) -> Sequence[Path]:
+        """The folders in which this sandbox really lets the agent change something."""
+        return box.writable
+
+    def has_price(self, model: str) -> bool:
+        return bool(prices.look_up(model))
 
     def version(self) -> str:
         return ""
@@ -162,10 +168,6 @@ class Program(Adapter):
         if os.sep in written:
             return os.path.abspath(self.site.cwd / self.model.folder / written)
         return self.which(written) or written
-
-    @property
-    def user_home(self) -> Path:
-        return Path(self.site.env.get("HOME") or Path.home())
 
     def which(self, name: str) -> str | None:
         return shutil.which(name, path=self.site.env.get("PATH"))

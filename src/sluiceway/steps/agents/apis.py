@@ -141,9 +141,8 @@ class OpenAI(_Api):
 
     package = "openai"
 
-    @property
-    def priced(self) -> bool:
-        return self.cli == "openai"
+    def has_price(self, model: str) -> bool:
+        return self.cli == "openai" and super().has_price(model)
 
     def credentials(self) -> dict[str, str]:
         key = self.site.env.get("OPENAI_API_KEY") if self.cli == "openai" else "none"
@@ -178,7 +177,7 @@ class OpenAI(_Api):
                 cache = usage.get("prompt_tokens_details") or {}
                 read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
                 tokens = Tokens.inclusive(usage["prompt_tokens"], usage["completion_tokens"], read, written)
-                turn.used(model if self.priced else None, tokens)
+                turn.used(model if self.cli == "openai" else None, tokens)
             elif parts:
                 turn.used(None, Tokens())
         return self.finished(parts, reason, "length")

@@ -7,9 +7,10 @@ allow, so that they keep to the same bounds.
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from sluiceway.kernel.errors import Diagnostic, StepError
 from sluiceway.steps.agents import failures
 from sluiceway.steps.agents.adapter import Event, Program, Turn, as_line, parse_event
 from sluiceway.steps.agents.prices import Tokens
-from sluiceway.steps.agents.sandbox import Sandbox, tidied, unset, within
+from sluiceway.steps.agents.sandbox import Sandbox, home_of, tidied, unset, within
 from sluiceway.steps.process import Feed
 from sluiceway.steps.results import as_text, brief, tail
 
@@ -40,18 +41,27 @@ class Claude(Program):
             message = f"{self.cli} is not logged in. Run `claude auth login`, or set ANTHROPIC_API_KEY."
             yield Diagnostic("cli_unauthenticated", message)
 
+    def reach(self, box: Sandbox, cwd: Path) -> Sequence[Path]:
+        """A command can add a file beside a writable folder, because only what exists can be denied."""
+        return [*box.writable, *([cwd] if any(path.is_relative_to(cwd) for path in box.writable) else [])]
+
+    def has_price(self, model: str) -> bool:
+        return "-" not in model or super().has_price(model.partition("[")[0])  # An alias is priced once it answers.
+
     def opener(self, session: str) -> list[str]:
         return [self.program, "--resume", session]
 
     def answer(self, turn: Turn) -> str:
         wanted = turn.session
-        (script := turn.temp / "before-commands.sh").write_text(unset(turn.withheld))
+        (script := turn.folder / "before-commands.sh").write_text(unset(turn.withheld))
         env = {
             "CLAUDE_ENV_FILE": str(script),
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # The answer must mean that the work is over.
             "CLAUDE_CODE_MAX_RETRIES": turn.env.get("CLAUDE_CODE_MAX_RETRIES", "5"),
         }
-        talk = _Talk(self.cli, turn, _Meter(turn, _earlier_usage(turn, self.user_home)))
+        talk = _Talk(
+            self.cli, turn, _Meter(turn, _earlier_usage(turn, home_of(self.site, "CLAUDE_CONFIG_DIR", ".claude")))
+        )
         try:
             with tidied([turn.cwd / ".claude" / ".cc-writes"]):
                 ended = turn.run([self.program, *self._options(turn)], talk.feed, turn.events(talk.hear), env)
@@ -75,7 +85,7 @@ class Claude(Program):
             yield from ("--safe-mode", "--tools=", "--no-session-persistence", "--system-prompt=Answer the request.")
             return
         settings: dict[str, Any] = _confinement(turn, turn.sandbox) if turn.sandbox else {"sandbox": {"enabled": False}}
-        (file := turn.temp / "settings.json").write_text(json.dumps(settings | {"fastMode": agent.fast}))
+        (file := turn.folder / "settings.json").write_text(json.dumps(settings | {"fastMode": agent.fast}))
         yield from (f"--settings={file}", "--permission-mode=default", "--permission-prompt-tool=stdio")
         yield "--disallowedTools=AskUserQuestion,EnterPlanMode,EnterWorktree"
         if agent.thinking:
@@ -85,8 +95,7 @@ class Claude(Program):
 
 
 def _confinement(turn: Turn, box: Sandbox) -> dict[str, Any]:
-    own_files = [turn.temp / "settings.json", turn.temp / "before-commands.sh"]
-    denied = [*box.protected, *_around(turn.cwd.resolve(), box), *own_files]
+    denied = [*box.protected, *_around(turn.cwd.resolve(), box)]
     return {
         "sandbox": {
             "enabled": True,
@@ -102,8 +111,8 @@ def _confinement(turn: Turn, box: Sandbox) -> dict[str, Any]:
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in turn.withheld]},
         },
         "permissions": {
-            "ask": [*_EDITORS, "WebFetch", "WebSearch"],
-            "deny": [f"Read(/{_literal(path)}/**)" for path in box.hidden],
+            "ask": [*_EDITORS, *_READERS, "WebFetch", "WebSearch"],
+            "deny": [f"Read(/{_literal(path)}{'/**' * path.is_dir()})" for path in box.hidden],
         },
     }
 
@@ -124,13 +133,19 @@ def _literal(path: Path) -> str:
     return re.sub(r"[][*?()\\]", r"\\\g<0>", str(path))
 
 
-def _objection(box: Sandbox, tool: str, arguments: Event) -> str | None:
+def _objection(box: Sandbox, cwd: Path, tool: str, arguments: Event) -> str | None:
     """Why the agent may not make a call that it asked about."""
-    path = Path(arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("path") or ".")
+    named = arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("path") or "."
+    path = (cwd / os.path.expanduser(named)).resolve()
     if tool in _EDITORS:
-        return None if box.may_write(path) else f"This step may not change {path}."
+        # Its skills and sub-agents can name hooks too.
+        return (
+            None
+            if box.may_write(path) and not within(path, [cwd.resolve() / ".claude"])
+            else f"This step may not change {path}."
+        )
     if tool in _READERS:
-        return f"This step may not read {path}." if within(path.resolve(), [*box.hidden, Path("/proc")]) else None
+        return f"This step may not read {path}." if within(path, [*box.hidden, Path("/proc")]) else None
     if tool in ("WebFetch", "WebSearch"):
         host = urlsplit(arguments.get("url", "")).hostname or ""
         allowed = box.hosts is None or any(fnmatch(host, pattern.lower()) for pattern in box.hosts)
@@ -182,7 +197,7 @@ class _Talk:
 
     def _decide(self, number: str, request: Event) -> None:
         arguments, box = request.get("input", {}), self.turn.sandbox
-        objection = _objection(box, request.get("tool_name", ""), arguments) if box else None
+        objection = _objection(box, self.turn.cwd, request.get("tool_name", ""), arguments) if box else None
         verdict = {"behavior": "deny", "message": objection} if objection else {"behavior": "allow"}
         response = {"subtype": "success", "request_id": number, "response": {**verdict, "updatedInput": arguments}}
         self.feed.unsent += as_line({"type": "control_response", "response": response})
@@ -255,11 +270,10 @@ def _total(usage: Event) -> Tokens:
     return Tokens(fresh, read, written - hour, hour, usage.get("outputTokens", 0))
 
 
-def _earlier_usage(turn: Turn, user_home: Path) -> dict[str, Event]:
+def _earlier_usage(turn: Turn, home: Path) -> dict[str, Event]:
     """The totals from which Claude counts on when it resumes, as it saved them with the conversation."""
     if not turn.session or not re.fullmatch(r"[\w-]+", turn.session):
         return {}
-    home = Path(turn.env.get("CLAUDE_CONFIG_DIR") or user_home / ".claude")
     totals: dict[str, Event] = {}
     for path in home.glob(f"projects/*/{turn.session}.jsonl"):
         with path.open("rb") as lines:

@@ -14,7 +14,7 @@ from sluiceway.kernel.values import Json
 from sluiceway.steps.agents import answers, failures
 from sluiceway.steps.agents.adapter import Event, Program, Turn, parse_event
 from sluiceway.steps.agents.prices import Tokens
-from sluiceway.steps.agents.sandbox import Sandbox
+from sluiceway.steps.agents.sandbox import Sandbox, home_of
 
 MAX_PROMPT = 2**20
 """Characters that Codex takes. A longer prompt is handed over as a file."""
@@ -34,15 +34,19 @@ class Codex(Program):
 
     @property
     def home(self) -> Path:
-        return Path(self.site.env.get("CODEX_HOME") or self.user_home / ".codex")
+        return home_of(self.site, "CODEX_HOME", ".codex")
+
+    def _user_settings(self) -> dict[str, Json]:
+        try:
+            return tomllib.loads((self.home / "config.toml").read_text())
+        except (OSError, ValueError):  # Codex says what is wrong with it.
+            return {}
 
     def sandbox_problem(self) -> str | None:
         return self.namespace_problem([self.program, "sandbox", "--", "true"])
 
     def login_problems(self) -> Iterator[Diagnostic]:
-        provider = None
-        with suppress(OSError, ValueError):
-            provider = tomllib.loads((self.home / "config.toml").read_text()).get("model_provider")
+        provider = self._user_settings().get("model_provider")
         has_way_in = self.site.env.get("CODEX_API_KEY") or provider not in (None, "openai")
         if not has_way_in and self.probe([self.program, "login", "status"]).code:
             message = f"{self.cli} is not logged in. Run `codex login`, or set CODEX_API_KEY."
@@ -59,10 +63,10 @@ class Codex(Program):
         argv += [f"--config={key}={_toml(value)}" for key, value in self._settings(turn).items()]
         argv += ["--ignore-rules"] if turn.sandbox else []  # A command that a rule allows runs outside the sandbox.
         if strict:
-            (file := turn.temp / "schema.json").write_text(json.dumps(strict))
+            (file := turn.folder / "schema.json").write_text(json.dumps(strict))
             argv.append(f"--output-schema={file}")
         if len(prompt) > MAX_PROMPT:
-            (file := turn.temp / "request.md").write_text(prompt)
+            (file := turn.folder / "request.md").write_text(prompt)
             prompt = f"The request is too long to give here. Read all of {file}, and do as it says."
         argv += ["resume", wanted, "-"] if wanted else ["-"]
         talk = _Talk(turn, _Meter(turn, self.home))
@@ -79,12 +83,19 @@ class Codex(Program):
         return answers.loosened(talk.text, turn.schema) if strict and turn.schema else talk.text
 
     def _settings(self, turn: Turn) -> dict[str, Json]:
+        excluded = self._user_settings().get("shell_environment_policy", {}).get("exclude", [])
         settings: dict[str, Json] = {
             "approval_policy": "never",
+            "allow_login_shell": False,  # A profile would reset PATH, and may export the keys again.
             "features.unbounded_connection_retries": False,
             "features.shell_snapshot": False,  # It would save the whole environment to disk, and restore it.
             "agents.enabled": False,  # What sub-agents use is not reported, and would escape the budget.
-            "shell_environment_policy.exclude": list(turn.withheld),
+            "shell_environment_policy.exclude": [*excluded, *turn.withheld],
+        }
+        told = [name for name in turn.env if name.startswith(("FLOW_", "RELAYFLOW_")) and name not in turn.withheld]
+        # Whatever else the user has Codex pass on. A granted secret stays off the command line.
+        settings |= {
+            f"shell_environment_policy.set.{name}": turn.env[name] for name in told if name not in turn.granted
         }
         if self.model.name:
             settings["model"] = self.model.name

@@ -24,7 +24,7 @@ def provider_error(cli: str, status: int | None, message: str, wait: float | Non
 def no_answer(cli: str, exit: Exit) -> StepError:
     """The error for a program that ended without finishing its turn."""
     evidence = f": {said}" if (said := tail(exit.stderr)) else ""
-    if exit.code < 0 or exit.code > 128:  # A launcher reports its child's signal as 128 and the signal's number.
+    if exit.code < 0 or 128 < exit.code < 160:  # A launcher reports its child's signal as 128 and the signal's number.
         return StepError("crashed", f"{cli} was ended by signal {abs(exit.code) % 128}{evidence}", "transport")
     return StepError("worker_error", f"{cli} exited {exit.code} without finishing{evidence}")
 

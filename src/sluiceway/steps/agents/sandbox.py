@@ -18,8 +18,16 @@ from sluiceway.steps.ownership import MARK_PREFIX
 from sluiceway.steps.site import CREDENTIALS, Site
 from sluiceway.steps.workspace.policy import Policy
 
-_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)S?(_|$)", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(_|$)", re.IGNORECASE)
 _WAYS_INTO_THE_STORE = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_ADDRESS")
+_AGENT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".codex", ".mcp.json")
+"""These name hooks and servers, which a CLI runs outside its sandbox."""
+_LOGINS = (
+    ("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
+    ("CODEX_HOME", ".codex", "auth.json"),
+    ("GEMINI_CLI_HOME", "", ".gemini/oauth_creds.json"),
+    ("XDG_DATA_HOME", ".local/share", "opencode/auth.json"),
+)
 
 BUBBLEWRAP = (
     "bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc",
@@ -47,16 +55,17 @@ class Sandbox(NamedTuple):
         kept = [*self.protected, *(entry for folder in fleeting for entry in folder.iterdir())]
         mounts: list[tuple[str, *tuple[Path, ...]]] = [("--bind", path, path) for path in self.writable]
         mounts += [("--ro-bind-try", path, path) for path in kept]
-        mounts += [("--tmpfs", path) for path in (*fleeting, *self.hidden)]
-        return [*BUBBLEWRAP, *(str(word) for mount in sorted(mounts, key=itemgetter(1)) for word in mount), "--"]
+        mounts += [("--tmpfs", path) for path in (*fleeting, *self.hidden) if path.is_dir()]
+        mounts += [("--ro-bind", Path(os.devnull), path) for path in self.hidden if not path.is_dir()]
+        return [*BUBBLEWRAP, *(str(word) for mount in sorted(mounts, key=itemgetter(-1)) for word in mount), "--"]
 
 
 def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protected: Iterable[Path] = ()) -> Sandbox:
     """The sandbox of an agent in `cwd`. It may write its `own` folders whatever its policy says."""
     cwd, home, own = cwd.resolve(), site.store.home.resolve(), [path.resolve() for path in own]
-    private, work = _private(site), _reach(policy, cwd)
+    hidden, work = _hidden(site), _reach(policy, cwd, site.cwd.resolve())
     git = _git_folder(site, cwd) if policy.writes else None
-    kept = [path.resolve() for path in protected]
+    kept = [path.resolve() for path in (*protected, *(cwd / name for name in _AGENT_SETTINGS))]
     if git:  # An agent may commit, but not leave a hook or a setting that runs outside the sandbox.
         kept += [git / "hooks", git / "config"]
     if within(home, work):
@@ -68,30 +77,37 @@ def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protecte
         if within(path, own):
             return True
         in_store = path.is_relative_to(home) and not cwd.is_relative_to(home)
-        return within(path, work) and not in_store and not within(path, kept) and allowed(str(path))
+        barred = in_store or within(path, kept) or ".git" in path.parts
+        return within(path, work) and not barred and allowed(str(path))
 
     writable = [*work, *([git] if git else []), *own]
     # A sandbox puts an empty file in the place of a protected one that is absent, for `git add` to find.
-    present = [path for path in kept if path != private and path.exists() and within(path, writable)]
-    return Sandbox(writable, present, [private], policy.permissions.network_allowlist, may_write)
+    present = [path for path in kept if path not in hidden and path.exists() and within(path, writable)]
+    return Sandbox(writable, present, hidden, policy.permissions.network_allowlist, may_write)
 
 
 def sealed(site: Site) -> Sandbox:
     """The sandbox of an `llm` step, for a CLI whose tools cannot all be turned off."""
-    return Sandbox([], [], [_private(site)], [], lambda _: False)
+    return Sandbox([], [], _hidden(site), [], lambda _: False)
 
 
-def _private(site: Site) -> Path:
-    (folder := site.store.home.resolve() / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+def _hidden(site: Site) -> list[Path]:
+    (private := site.store.home.resolve() / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
+    logins = (home_of(site, variable, usual) / name for variable, usual, name in _LOGINS)
+    return [private, *(path.resolve() for path in logins if path.is_file())]
+
+
+def home_of(site: Site, variable: str, usual: str) -> Path:
+    """The folder that a variable names, or else the usual one in the user's home."""
+    return Path(site.env.get(variable) or Path(site.env.get("HOME") or Path.home(), usual))
 
 
 def within(path: Path, folders: Iterable[Path]) -> bool:
     return any(path.is_relative_to(folder) for folder in folders)
 
 
-def _reach(policy: Policy, cwd: Path) -> list[Path]:
-    """The fewest folders that hold every file which the policy lets an agent change."""
+def _reach(policy: Policy, cwd: Path, root: Path) -> list[Path]:
+    """The fewest folders that hold every file which the policy lets an agent change. No glob or link leads out."""
     if not policy.writes:
         return []
     folders = set()
@@ -100,7 +116,8 @@ def _reach(policy: Policy, cwd: Path) -> list[Path]:
         fixed = list(takewhile(lambda part: not re.search(r"[*?\[{\\]", part), parts))
         folder = Path(posixpath.normpath(cwd / "/".join(fixed)))
         # A file is replaced by renaming another over it, which takes its whole folder.
-        folders.add((folder.parent if fixed == parts and fixed[-1] and not folder.is_dir() else folder).resolve())
+        folder = (folder.parent if fixed == parts and fixed[-1] and not folder.is_dir() else folder).resolve()
+        folders |= {folder} if within(folder, [cwd, root]) else {cwd} if cwd.is_relative_to(folder) else set()
     return [folder for folder in sorted(folders) if not within(folder, folders - {folder})]
 
 

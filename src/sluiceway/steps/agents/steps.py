@@ -17,7 +17,7 @@ from sluiceway.kernel.errors import Diagnostic, StepError
 from sluiceway.kernel.step import Step
 from sluiceway.kernel.values import Json, plain
 from sluiceway.steps import bridge, schemas
-from sluiceway.steps.agents import answers, prices, prompts, sandbox
+from sluiceway.steps.agents import answers, prompts, sandbox
 from sluiceway.steps.agents.adapter import Adapter, Turn, adapter_for
 from sluiceway.steps.agents.spec import Agent, Llm, Model, Schema
 from sluiceway.steps.frame import Frame
@@ -55,7 +55,7 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
     def work(attempt: Attempt) -> Json:
         adapter = _ready(site, agent)
         site.scratchpad.parent.mkdir(parents=True, exist_ok=True)
-        confined = adapter.sandboxed and _confined(site, agent)
+        confined = _in_sandbox(site, agent)
         with (
             guard.attempt(attempt) as shift,
             bridge.opened(site, attempt, agent, shift.cwd, confined=confined) as link,
@@ -65,6 +65,7 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
             if confined:
                 own = [site.scratchpad.parent, turn.temp, *link.writable]
                 turn.sandbox = sandbox.confine(site, policy, shift.cwd, own, shift.protected)
+                shift.confined(adapter.reach(turn.sandbox, shift.cwd.resolve()))
             with sandbox.tidied(turn.sandbox.writable if turn.sandbox else (), make=True):
                 text = _converse(site, frame, adapter, turn, undone=shift.fresh)
         output = None if schema is None else _parsed(attempt, text, schema, None)
@@ -72,7 +73,8 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
 
     @contextmanager
     def take_turn() -> Iterator[None]:
-        with guard.turn(), _slot(site):  # In this order, or agents that wait for a folder would use up the slots.
+        # In this order, or agents that wait for a folder would use up the slots.
+        with guard.turn(confined=_in_sandbox(site, agent)), _slot(site):
             yield
 
     allowed = policy.permissions
@@ -89,7 +91,7 @@ def check(site: Site, steps: Mapping[str, Llm | Agent], budget: Budget | None = 
     logins: dict[Model, Diagnostic | None] = {}
     for step, spec in steps.items():
         adapter, model = adapter_for(site, spec.model), spec.model
-        if (problem := next(adapter.problems(spec, _confined(site, spec)), None)) is None:
+        if (problem := next(adapter.problems(spec, _wants_sandbox(site, spec)), None)) is None:
             if model not in logins:
                 logins[model] = next(adapter.login_problems(), None)
             problem = logins[model]
@@ -106,23 +108,27 @@ def open_command(site: Site, model: Model, session: str) -> str | None:
 
 def _warnings(site: Site, adapter: Adapter, spec: Llm | Agent, budget: Budget | None) -> Iterator[Diagnostic]:
     name = spec.model.name
-    if budget and budget.dollars is not None and name and not (adapter.priced and prices.look_up(name)):
+    if budget and budget.dollars is not None and name and not adapter.has_price(name):
         message = f"`{name}` has no known price, so it counts toward a budget's tokens and time, but not its dollars"
         yield Diagnostic("budget_unmetered", message, "warning")
     limits_hosts = isinstance(spec, Agent) and spec.policy.permissions.network_allowlist is not None
-    if limits_hosts and not (adapter.sandboxed and _confined(site, spec)):
+    if limits_hosts and not _in_sandbox(site, spec):
         message = f"{spec.model.cli} runs with no sandbox, so nothing holds it to `networkAllowlist`"
         yield Diagnostic("permissions_unenforced", message, "warning")
 
 
-def _confined(site: Site, spec: Llm | Agent) -> bool:
+def _wants_sandbox(site: Site, spec: Llm | Agent) -> bool:
     return isinstance(spec, Agent) and spec.confined and site.settings.sandbox
+
+
+def _in_sandbox(site: Site, spec: Llm | Agent) -> bool:
+    return _wants_sandbox(site, spec) and adapter_for(site, spec.model).sandboxed
 
 
 def _ready(site: Site, spec: Llm | Agent) -> Adapter:
     """A code flow's steps are not known until it runs, so every step makes sure for itself."""
     adapter = adapter_for(site, spec.model)
-    for problem in adapter.problems(spec, _confined(site, spec)):
+    for problem in adapter.problems(spec, _wants_sandbox(site, spec)):
         raise StepError(problem.kind, problem.message)
     return adapter
 
@@ -139,15 +145,17 @@ def _turn(site: Site, frame: Frame, spec: Llm | Agent, attempt: Attempt, schema:
         closing(Transcript(attempt, "stdout")) as transcript,
     ):
         env = sandbox.environment(site, site.environment(attempt), frame.secrets)
+        withheld = sandbox.withheld(site, frame.secrets)
+        turn = Turn(attempt, spec, "", schema, site.cwd, env, Path(folder), transcript, frame.secrets, withheld)
+        turn.temp.mkdir()
         env |= {
             "RELAYFLOW_RUN_ID": str(site.run),
             "RELAYFLOW_STEP_ID": attempt.step.id,
             "RELAYFLOW_ATTEMPT": str(attempt.number),
             "RELAYFLOW_DATA_DIR": str(site.store.home),
-            "TMPDIR": folder,
+            "TMPDIR": str(turn.temp),
         }
-        withheld = sandbox.withheld(site, frame.secrets)
-        yield Turn(attempt, spec, "", schema, site.cwd, env, Path(folder), transcript, frame.secrets, withheld)
+        yield turn
 
 
 def _converse(site: Site, frame: Frame, adapter: Adapter, turn: Turn, *, undone: bool) -> str:
