@@ -84,11 +84,13 @@ def _find(
     ours: set[psutil.Process] = set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
-                kin[process] = (process.ppid(), os.getsid(pid))
-                if process in known or (pid, process.create_time()) in leaders or _marked(process, name, marks):
-                    ours.add(process)
+            if pid == os.getpid() or not (session := os.getsid(pid)):  # Kernel threads have no session.
+                continue
+            with (process := psutil.Process(pid)).oneshot():
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    kin[process] = (process.ppid(), session)
+                    if process in known or (pid, process.create_time()) in leaders or _marked(process, name, marks):
+                        ours.add(process)
     started = {pid for pid, _ in leaders}
     while True:
         pids = {process.pid for process in ours}
