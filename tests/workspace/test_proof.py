@@ -129,3 +129,23 @@ def test_a_code_flows_gate_is_checked_again(repo):
     repo.go_on("yes", code=1)
     assert repo.ran() == ["edit"]
     assert not (repo.dir / "shipped").exists()
+
+
+def test_a_parents_checks_expire_while_its_child_waits_for_a_person(repo):
+    repo.steps(ASK, name="child.json")
+    gate = {"type": "subprocess_gate", "command": "grep -q two src/app.py"}
+    edit = repo.agent("edit", "echo two > src/app.py", verification=gate)
+    repo.flow("run", repo.chain(edit, {"id": "release", "type": "dispatch", "flow": "child.json"}), code=3)
+    repo.write("src/app.py", "broken\n")
+    assert "verification_failed" in repo.flow("resume", 1, code=1).stderr
+
+
+def test_what_a_child_changes_while_its_parent_is_parked_expires_nothing(repo):
+    repo.steps(ASK, repo.shell("bump", "echo 2 > version", dependsOn=["ask"]), name="child.json")
+    flow = repo.chain(ASK, {"id": "release", "type": "dispatch", "flow": "child.json"})
+    repo.flow("run", flow, code=3)
+    repo.go_on("yes", code=3)
+    repo.flow("answer", 2, "yes")
+    repo.flow("resume", 2)
+    repo.flow("resume", 1)
+    assert repo.ran() == ["bump"]

@@ -120,6 +120,13 @@ def test_files_in_a_nested_repository_are_reset(repo):
     assert repo.read("vendor/lib.py") == "theirs\n"
 
 
+def test_a_repository_that_the_attempt_made_is_left_whole_and_named(repo):
+    flow = repo.steps(repo.agent("edit", HALF % "git init -q app; echo new > app/main.py; crash"))
+    assert "no snapshot holds all of it: app/." in repo.flow("run", flow).stderr
+    assert (repo.read("app/main.py"), repo.read("junk.txt")) == ("new\n", "")
+    assert repo.show()["step"]["edit"]["output"]["artifacts"] == ["app/main.py"]
+
+
 def test_in_a_bare_home_folder_a_reset_leaves_other_programs_files_alone(repo):
     flow = repo.steps(repo.agent("edit", HALF % "echo kept > .history; mkdir .cache; touch .cache/a; crash"))
     repo.flow("run", flow, env={"HOME": str(repo.dir)})

@@ -36,8 +36,8 @@ def test_a_parent_that_blocks_on_its_child_lends_it_the_turn(repo):
     repo.steps(repo.agent("child", "echo child >> order"), name="child.json")
     script = """
         flow run child.json >&2
-        id=$(flow start child.json); sleep 0.5; echo parent >> order
-        flow wait $id >&2
+        flow start child.json >&2; sleep 0.5; echo parent >> order
+        flow wait 3 >&2
     """
     repo.flow("run", repo.steps(repo.agent("parent", script)))
     assert repo.read("order").split() == ["child", "parent", "child"]

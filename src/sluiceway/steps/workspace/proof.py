@@ -16,10 +16,12 @@ from sluiceway.steps.site import Site
 from sluiceway.steps.workspace.changes import Change, brief_diff, changed_at, compare
 from sluiceway.steps.workspace.checks import Expiry, Ledger, identify, judges, last_success, open_questions
 from sluiceway.steps.workspace.git import WorkspaceError
+from sluiceway.steps.workspace.pulse import Pulse
 from sluiceway.steps.workspace.recovery import close_traces, restore_protected
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.trace import latest_trace, protected_files
 from sluiceway.steps.workspace.tree import Tree, locate
+from sluiceway.store.runs import Store
 
 
 class Proof:
@@ -52,7 +54,8 @@ class Proof:
         close_traces(self._snapshots, run, alive)
         with suppress(WorkspaceError):
             if ledger.snapshot:
-                self._reconsider(ledger, _busy_until(run.history, alive)).keep(run)
+                children = _children_busy_until(self._site.store, self._site.run)
+                self._reconsider(ledger, max(_busy_until(run.history, alive), children)).keep(run)
             elif run.donor and Ledger.of(run.donor).snapshot:
                 self._inherit(run.donor).keep(run)
 
@@ -109,20 +112,28 @@ class Proof:
 
 
 def _busy_until(history: History, alive: float) -> float:
-    """The latest that a change can be the run's own."""
-    unfinished = [(log.kind, log.attempts[-1]) for log in history.steps.values() if log.attempts and not log.result]
-    if any(kind in ("dispatch", "children") for kind, _ in unfinished):
-        return math.inf  # Its children work on, and keep watch for themselves.
-    if any(attempt.end is None and not attempt.parked for _, attempt in unfinished):
+    """The latest that a change can be the work of the run's own steps."""
+    attempts = [attempt for log in history.steps.values() for attempt in log.attempts]
+    lasts = (log.attempts[-1] for log in history.steps.values() if log.attempts)
+    if any(attempt.end is None and not attempt.parked for attempt in lasts):
         return alive
-    ends = (attempt.end for log in history.steps.values() for attempt in log.attempts)
-    return min(alive, max((end.at for end in ends if end), default=0.0))
+    return min(alive, max((attempt.end.at for attempt in attempts if attempt.end), default=0.0))
+
+
+def _children_busy_until(store: Store, run: int) -> float:
+    """Children work on while their parent is parked."""
+    latest = 0.0
+    for child in store.children(run):
+        own = math.inf if store.owned(child.id) else Pulse(store.home, child.uid).last() or child.updated
+        latest = max(latest, own, _children_busy_until(store, child.id))
+    return latest
 
 
 def _expire(history: History, ledger: Ledger) -> dict[str, Expiry]:
     """What judged the last state of a run, and the questions that it has open."""
-    settled = last_success(history)
-    # What a failed command wrote leaves earlier checks standing. What an agent has begun to change does not.
+    # What a failed command wrote leaves earlier checks standing. What an agent or a child has begun to change does not.
+    delegating = any(log.kind == "dispatch" and log.attempts and not log.result for log in history.steps.values())
+    settled = math.inf if delegating else last_success(history)
     traces = [found[1] for log in history.steps.values() if log.kind == "agent" and (found := latest_trace(log))]
     begun = [trace.began for trace in traces if trace.touched and not trace.copy]
     changed = max([0.0, *begun, *(at for at in ledger.moments if at <= settled)])

@@ -17,6 +17,7 @@ from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.policy import Recovery
 from sluiceway.steps.workspace.pulse import GRACE_SECONDS
 from sluiceway.steps.workspace.rewrite import Rescue, note_undone, obstacle, rewind, rewrite, save
+from sluiceway.steps.workspace.scan import within
 from sluiceway.steps.workspace.shadow import Shadow
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.trace import Trace, protected_files, tell, trace_of
@@ -29,9 +30,13 @@ def undo(snapshots: Snapshots, run: int, about: Rescue, before: Snapshot, now: S
     """Put `about.paths` back as they were `before`, and say how to get back what that discards."""
     shadow, paths = snapshots.shadow, set(about.paths)
     changes = [Change(path, new, old) for path, old, new, _ in compare(shadow, before, now) if path in paths]
+    # A repository that was cloned or moved here is left whole, since no rescue holds its history.
+    new_repositories = now.nested - before.folders.keys()
+    whole = [folder for folder in new_repositories if any(change.path.startswith(folder) for change in changes)]
+    changes = [change for change in changes if not within(change.path, whole)]
     moved = REPOSITORY in paths and not obstacle(before, now) and git_state_differs(shadow, before, now)
     if not changes and not moved:
-        return ""
+        return _left_alone(whole)
     heads = [state.head for state in (before.repository, now.repository) if state and moved]
     commit = heads[1] if len(set(heads)) > 1 else ""
     paths_kept = [change.path for change in changes]
@@ -44,7 +49,11 @@ def undo(snapshots: Snapshots, run: int, about: Rescue, before: Snapshot, now: S
     report = f"Get it back with `flow restore {run} {rescue.number}`."
     if commit:
         report += f" Its commits are at refs/sluiceway/{commit[:12]}."
-    return f"{report} Left as it is, because no snapshot holds it: {names(stuck)}." if stuck else report
+    return f"{report} {_left_alone([*whole, *stuck])}".rstrip()
+
+
+def _left_alone(paths: Sequence[str]) -> str:
+    return f"Left in place, because no snapshot holds all of it: {names(paths)}." if paths else ""
 
 
 def moved_repository(shadow: Shadow, trace: Trace, before: Snapshot, after: Snapshot) -> bool:

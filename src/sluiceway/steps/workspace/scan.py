@@ -73,8 +73,9 @@ class Scan:
         self.changed: dict[str, os.stat_result] = {}
         self.folders: dict[str, int] = {}
         self.ignored: set[str] = set()
+        self.nested: set[str] = set()
         self.left_out: dict[str, int] = {}
-        """With the stamp of each file that is too large, and 0 for the rest."""
+        """With the stamp of each file that is too large or cannot be read, and 0 for the rest."""
         self._shadow, self._tree, self._known, self.check = shadow, tree, known, check
         self._held, self._skipped = held, skipped
         self._root = os.path.join(tree.root, "")
@@ -162,11 +163,9 @@ class Scan:
             except OSError:
                 self.left_out[folder] = 0
                 continue
-            if files.pop(f"{folder}.git", None) or f"{folder}.git/" in folders:
-                if folder and self._held and folder not in self._held:
-                    self.left_out[folder] = 0  # A new clone is left whole, since its history cannot be rescued.
-                    continue
-                if folder:
+            if (files.pop(f"{folder}.git", None) or f"{folder}.git/" in folders) and folder:
+                self.nested.add(folder)
+                if not within(folder, self.ignored):
                     self._take_ignored(folder, self._ask_git(folder))
             self.folders[folder] = mode
             self.files.update(files)
@@ -210,10 +209,10 @@ class Scan:
             except OSError:
                 del self.files[path]
                 continue
-            regular = stat.S_ISREG(found.st_mode) and os.access(self._root + path, os.R_OK)
+            regular = stat.S_ISREG(found.st_mode)
             if not (regular or stat.S_ISLNK(found.st_mode)) or (found.st_dev, found.st_ino) in own_output:
                 self._leave_out(path, 0)
-            elif found.st_size > MAX_FILE:
+            elif found.st_size > MAX_FILE or (regular and not os.access(self._root + path, os.R_OK)):
                 self._leave_out(path, stamp)
             else:
                 self.changed[path] = found

@@ -33,7 +33,8 @@ class Snapshot(msgspec.Struct, frozen=True):
     """Paths start at `root`, and a folder's ends in a slash.
 
     `folders` has the mode of each, and `modes` those of the files whose mode git would lose. `ignored` paths are held
-    like any others, unless they are `left_out`. `picked` is what a snapshot of single files was asked for.
+    like any others, unless they are `left_out`. `nested` folders are repositories of their own.
+    `picked` is what a snapshot of single files was asked for.
     """
 
     root: str
@@ -41,6 +42,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     modes: dict[str, int] = {}
     ignored: frozenset[str] = frozenset()
     left_out: dict[str, int] = {}
+    nested: frozenset[str] = frozenset()
     repository: Repository | None = None
     picked: tuple[str, ...] = ()
     id: str = ""
@@ -113,7 +115,16 @@ class Snapshots:
         for path, found in scan.changed.items():
             if stat.S_ISREG(found.st_mode) and (mode := stat.S_IMODE(found.st_mode)) not in _USUAL:
                 modes[path] = mode
-        new = Snapshot(old.root, scan.folders, modes, frozenset(scan.ignored), scan.left_out, state, old.picked)
+        new = Snapshot(
+            old.root,
+            scan.folders,
+            modes,
+            frozenset(scan.ignored),
+            scan.left_out,
+            frozenset(scan.nested),
+            state,
+            old.picked,
+        )
         same = not gone and not scan.changed and msgspec.structs.replace(new, id=old.id) == old
         if same and last.ref.startswith(f"{self.refs}/"):
             return old

@@ -92,6 +92,8 @@ class Watch:
                 self.proof.look()
         finally:
             self._pulse.close()
+        if for_good:
+            self._pulse.delete()
 
     def step(self, step: Step) -> Step:
         """The step, timed against the files, and open to being checked again."""
