@@ -92,6 +92,9 @@ CHANGES = {
     "enum member": "class E(enum.Enum): A = 1; B = 2\ne = E.«A»B»\n@task\ndef t(): return e",
     "class constant": "class C: N = «1»2»\n@task\ndef t(): return C.N",
     "class constant by instance": "class C: N = «1»2»\nc = C()\n@task\ndef t(): return c.N",
+    "special class constant": "class C: __table__ = '«a»b»'\n@task\ndef t(): return C",
+    "special static method": "class C: __call__ = staticmethod(lambda: «1»2»)\n@task\ndef t(): return C()()",
+    "long text": "S = 'a' * 999 + '«a»b»'\n@task\ndef t(): return S",
     "constructor": "class C:\n def __init__(s): s.n = «1»2»\n@task\ndef t(): return C().n",
     "inherited method": "class B:\n def m(s): return «1»2»\nclass C(B): pass\n@task\ndef t(): return C().m()",
     "super": "class B:\n def m(s): return s.n\nclass C(B):\n def m(s): return super().m()\nc = C(); c.n = «1»2»\nt = task(c.m)",
@@ -242,7 +245,7 @@ def keys(tmp_path_factory):
 
     def compute(side, mode="source", seed=1, python=sys.executable):
         if (side, mode, seed, python) not in known:
-            env = {**os.environ, "PYTHONHASHSEED": str(seed), "PYTHONPATH": str(Path(flowing.__file__).parent)}
+            env = {**os.environ, "PYTHONHASHSEED": str(seed), "PYTHONPATH": str(Path(flowing.__file__).parents[1])}
             argv = [python, "-B", "-W", "error", "-c", KEYS, roots[side], mode]
             done = subprocess.run(argv, env=env, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr

@@ -2,11 +2,15 @@
 
 import ast
 import base64
+import contextlib
+import csv
 import dataclasses
+import itertools
 import json
 import linecache
 import os
 import pickle
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -168,6 +172,11 @@ def test_arrays_and_models_count_and_come_back_as_they_were():
         class Row(pydantic.BaseModel):
             n: int = pydantic.Field(ge=least)
 
+            @pydantic.field_validator("n")
+            @classmethod
+            def check(cls, n):
+                return n
+
         array = numpy.array(numbers)
         return task(lambda: Row(n=int(array.sum())), name="a")
 
@@ -222,18 +231,27 @@ def test_a_value_that_cannot_be_stored_is_named_passed_on_and_never_trusted(caps
     assert 'result["a"][2] cannot be stored' in capsys.readouterr().err
 
 
-def test_a_task_that_uses_a_generator_always_runs():
-    def build(numbers):
-        stream = (n for n in numbers)
-        return task(lambda: sum(stream), name="a")
+@pytest.mark.parametrize("make", [lambda text: (c for c in text), lambda text: csv.reader([text]), itertools.cycle])
+def test_a_task_that_uses_what_cannot_be_read_always_runs(make):
+    def build(text):
+        stream = make(text)
+        return task(lambda: next(stream)[0], name="a")
 
-    assert [run(build(numbers))["a"].value for numbers in ([1], [2])] == [1, 2]
-    assert "generator" in Flow(build([2]), journal_path=JOURNAL).plan()["a"]
+    assert [run(build(text))["a"].value for text in "xy"] == ["x", "y"]
+    assert "cannot be read" in Flow(build("y"), journal_path=JOURNAL).plan()["a"]
+
+
+def test_a_connection_does_not_keep_a_task_from_replaying():
+    for expected in (["a"], []):
+        with contextlib.closing(sqlite3.connect(":memory:")) as db:
+            assert ran(task(lambda db=db: db.execute("SELECT 1").fetchall(), name="a")) == expected
 
 
 @pytest.mark.parametrize("inputs", ["data/**/*.txt", ["data"], [Path("data/deep/[1].txt"), "data/deep/2.txt"]])
 def test_a_changed_input_reruns_a_task_and_a_touched_one_does_not(inputs):
     Path("data/deep").mkdir(parents=True)
+    if inputs == ["data"]:
+        Path("data/deep/up").symlink_to("..")
     a = task(lambda: 1, name="a", inputs=inputs)
     for name, text, expected in (("[1]", "x", ["a"]), ("[1]", "x", []), ("[1]", "y", ["a"]), ("2", "", ["a"])):
         Path(f"data/deep/{name}.txt").write_text(text)
@@ -374,3 +392,15 @@ def test_a_package_installed_in_any_folder_is_a_library_and_the_code_beside_it_i
         return project.run(sys.executable, "-B", "-c", script, env={"PYTHONPATH": "vendor"}).stdout
 
     assert key(1, 1) == key(2, 1) != key(2, 2)
+
+
+@pytest.mark.parametrize("declared", ["lib.t", "flowing.task(lib.f)"])
+def test_a_task_whose_body_is_installed_is_still_seen_to_change(project, declared):
+    project.write("site-packages/lib/__init__.py", "import flowing, lib.more\nf = lambda: more.N\nt = flowing.task(f)")
+
+    def key(number):
+        project.write("site-packages/lib/more.py", f"N = {number}")
+        script = f"import lib, flowing; print(flowing.compute_step_key({declared}))"
+        return project.run(sys.executable, "-B", "-c", script, env={"PYTHONPATH": "site-packages"}).stdout
+
+    assert key(1) == key(1) != key(2)

@@ -30,8 +30,12 @@ def change(before: Mapping[str, str], patterns: Sequence[str]) -> str | None:
 def _files(pattern: str) -> Iterator[str]:
     for path in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
         if os.path.isdir(path):
-            for folder, _, names in os.walk(path, followlinks=True):
+            seen = {os.path.realpath(path)}
+            for folder, folders, names in os.walk(path, followlinks=True):
                 yield from (os.path.join(folder, name) for name in names)
+                inner = {os.path.realpath(os.path.join(folder, name)): name for name in sorted(folders)}
+                folders[:] = [name for real, name in inner.items() if real not in seen and name != "__pycache__"]
+                seen.update(inner)  # A link may lead back to a folder above it.
         else:
             yield path
 

@@ -22,7 +22,7 @@ class Definitions:
         from sluiceway.forms.python.fingerprint import Fingerprints
 
         tasks = list(tasks)
-        prints = Fingerprints(task.fn for task in tasks)
+        prints = Fingerprints(tasks)
         self.of: dict[str, str] = {}
         self.opaque: dict[str, str] = {}
         self.shared: set[str] = set()
@@ -30,7 +30,7 @@ class Definitions:
         for task in tasks:
             parts = (task.fn, task.when, task.validate, task.retry_until, task.version, task.outputs or None)
             try:
-                self.of[task.name] = prints.of(parts)
+                self.of[task.name] = prints.of((*parts, prints.package(task.fn)))
             except Exception as error:  # Reading a user's object can run its code, which can raise anything.
                 self.of[task.name] = digest("opaque", task.name)
                 self.opaque[task.name] = f"what it uses cannot be compared with last time ({error})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -80,6 +81,10 @@ class TaskDef(Generic[T]):
         self.version = version
         self.cache = cache
         self.allow_skipped = allow_skipped
+        caller = sys._getframe(1)
+        while caller.f_globals is globals() and caller.f_back:
+            caller = caller.f_back
+        self.__module__ = caller.f_globals.get("__name__", "")  # Its package is the user's own, even if installed.
         for layer in layers(fn):
             if code := getattr(layer, "__code__", None):
                 texts.remember(code.co_filename)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copyreg
 import enum
 import io
+import itertools
+from _blake2 import blake2b
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
@@ -17,6 +19,7 @@ from sluiceway.kernel.digest import to_json
 
 SCALARS = frozenset({str, bool, float, type(None)})
 CODE = (FunctionType, MethodType, partial, type, ModuleType)
+_HANDLE_METHODS = ("close", "acquire", "put", "fileno")
 _IMMUTABLE_TYPE = 1 << 8  # A type written in C, whose instances can hold more than their fields.
 
 
@@ -37,7 +40,7 @@ class Contents:
         self.code: list[Any] = []
         self._project, self._label = project, label
         self._seen: dict[int, tuple[int, object]] = {}
-        self._handles = 0
+        self._handles = self._depth = 0
         self._holders: dict[int, object] = {}
 
     def describe(self, value: Any) -> Any:
@@ -80,8 +83,7 @@ class Contents:
         """An instance of one of the project's classes: all of its fields, whatever it would give to pickle."""
         if isinstance(value, enum.Enum):
             return [value._name_, self.describe(value._value_)]
-        state: Any = object.__getstate__(value)
-        fields = self.describe({**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {}))
+        fields = self.describe(_fields(value))
         if isinstance(value, set | frozenset):
             return [fields, self.describe(set(value))]
         built_in = any(base.__flags__ & _IMMUTABLE_TYPE for base in type(value).__mro__[:-1])
@@ -106,21 +108,37 @@ class Contents:
             return value._name_ or self.describe(value._value_)
         if cls.__module__ in ("typing", "types") and hasattr(value, "__args__"):
             return self._each((getattr(value, "__origin__", None), value.__args__, getattr(value, "__metadata__", ())))
-        if isinstance(value, GeneratorType) or (cls.__module__ == "itertools" and cls.__name__ != "count"):
-            raise Opaque(f"it uses a {cls.__name__}, which cannot be read without using it up. Make that a list")
-        if cls.__module__ in ("os", "threading", "_thread", "logging", "itertools") or cls.__name__ == "ContextVar":
+        if cls in (bytes, bytearray, memoryview):
+            return blake2b(bytes(value), digest_size=16).hexdigest()
+        if cls is itertools.count:
+            return repr(value)
+        if cls.__module__ == "itertools":  # Whether these can be copied depends on the version of Python.
+            return self._unreadable(value)
+        if cls.__module__ in ("threading", "_thread", "logging") or cls.__name__ in ("ContextVar", "_Environ"):
             self._handles += cls.__module__ != "logging"
             return None
         if isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO):
             self._handles += 1
             return name if isinstance(name := getattr(value, "name", None), str) else None
-        if cls.__module__.partition(".")[0] != "collections":  # The codec would hide the code that those hold.
-            with suppress(values.Unstorable):
-                if not hasattr(value, "__dict__"):
-                    return values.encode(value)
+        if cls.__module__ not in ("collections", "numpy") and not hasattr(value, "__dict__"):
+            with suppress(values.Unstorable):  # The codec spells paths, dates and the like alike on every version.
+                return values.encode(value)
         return self._reduced(value)
 
+    def _unreadable(self, value: Any) -> None:
+        """What can be closed or locked is a handle on the outside world, and so is any part of a library's object."""
+        self._handles += 1
+        is_handle = not isinstance(value, Iterator) and any(hasattr(value, name) for name in _HANDLE_METHODS)
+        if isinstance(value, GeneratorType) or not (is_handle or self._depth):
+            raise Opaque(f"it uses a {type(value).__name__}, whose contents cannot be read. Make that inside the task")
+
     def _reduced(self, value: Any) -> Any:
+        self._depth += 1
+        described = self._open(value)
+        self._depth -= 1
+        return self._unreadable(value) if described is None else described
+
+    def _open(self, value: Any) -> Any:
         """An object is data if `copy` could rebuild it. If it is or holds a handle, only what it shows counts."""
         if id(value) not in self._holders:
             handles, seen, code = self._handles, len(self._seen), len(self.code)
@@ -132,10 +150,11 @@ class Contents:
                 self._seen.popitem()
             del self.code[code:]
         self._handles += 1
-        fields = getattr(value, "__dict__", {})
+        fields = _fields(value)
         shown = {name: field for name, field in fields.items() if _is_shown(type(value), name)}
-        text = "" if fields else repr(value)
-        return ["" if text.startswith("<") or " at 0x" in text else text, self.describe(shown)]
+        if fields:
+            return self.describe(shown)
+        return None if (text := repr(value)).startswith("<") or " at 0x" in text else text
 
     def _recipe(self, value: Any) -> Any:
         try:
@@ -149,8 +168,14 @@ class Contents:
         return self._each(list(part) if isinstance(part, Iterator) else part for part in recipe[1:] if part is not None)
 
 
+def _fields(value: object) -> dict[str, Any]:
+    state: Any = object.__getstate__(value)
+    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
+
+
 def _is_shown(cls: type, name: str) -> bool:
     """Whether a field is a setting of a client or the like, and not its private state or something it has cached."""
     if name.startswith("_"):
-        return name == "__wrapped__" or isinstance(getattr(cls, name[1:], None), property)
+        endings = (name[at + 1 :] for at, letter in enumerate(name) if letter == "_")
+        return name == "__wrapped__" or any(isinstance(getattr(cls, ending, None), property) for ending in endings)
     return not isinstance(getattr(cls, name, None), cached_property)

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 from sluiceway.forms.python import syntax
 from sluiceway.forms.python.contents import CODE, SCALARS, Contents, library_name
 from sluiceway.forms.python.paths import MISSING, WRITTEN, reached
-from sluiceway.forms.python.project import Project, is_standard
+from sluiceway.forms.python.project import Project, is_standard, package_digest
 from sluiceway.forms.python.signatures import layers
 from sluiceway.forms.python.uses import Use
 from sluiceway.kernel.digest import digest
@@ -26,6 +26,8 @@ Summary: TypeAlias = tuple[object, Sequence[Any]]
 
 _SEES_ALL_LOCALS = frozenset({"super", "locals", "vars", "eval", "exec"})
 _SEES_ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
+_METHODS = (FunctionType, classmethod, staticmethod)
+_COSMETIC = frozenset({"__doc__", "__module__", "__qualname__", "__firstlineno__"})
 _GENERATED = frozenset({"_abc_impl", "_is_protocol", "_field_defaults", "model_fields", "model_computed_fields"})
 
 
@@ -59,9 +61,14 @@ class Fingerprints:
             nodes += known[0][1]
         return digest("fingerprint", summaries)
 
+    def package(self, fn: object) -> str | None:
+        """If `fn` is an installed package's, a digest of all that package's code, which is too much to read."""
+        module = getattr(layers(fn)[-1], "__module__", None)
+        return None if self._project.owns(module) else package_digest(module or "")
+
     def _value(self, value: Any, mentions: list[Any]) -> object:
         cls = type(value)
-        if cls in SCALARS or (cls is int and value.bit_length() < 64):
+        if len(value) < 256 if cls is str else cls in SCALARS or (cls is int and value.bit_length() < 64):
             return value
         if issubclass(cls, CODE):
             mentions.append(value)
@@ -163,7 +170,7 @@ class Fingerprints:
             return library_name(cls.__module__, cls.__qualname__)
         members: dict[str, Any] = {}
         for name, member in sorted(vars(cls).items()):
-            fn = layers(member)[-1] if isinstance(member, FunctionType | classmethod | staticmethod) else None
+            fn = layers(getattr(member, "__func__", member))[-1] if isinstance(member, _METHODS) else None
             if isinstance(fn, FunctionType):
                 if self._owns(fn) and not (
                     name.startswith("__") and fn.__code__.co_filename == "<string>" and _is_record(cls)
@@ -205,7 +212,7 @@ def _is_record(cls: type) -> bool:
 def _is_machinery(cls: type, name: str, member: object) -> bool:
     """Whether Python or a library put a member in a class. What these are made from is in `_schema`."""
     if name.startswith("__") and name.endswith("__"):
-        return not isinstance(member, property | partial)
+        return name in _COSMETIC or type(member) not in (str, int, property, partial)
     if issubclass(cls, enum.Enum) and (name[0] == "_" == name[-1] or name in cls.__members__):
         return True
     return name in _GENERATED or type(member).__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter")

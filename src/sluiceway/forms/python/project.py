@@ -49,22 +49,41 @@ def _read(text: bytes, filename: str) -> tuple[str, list[Import]]:
     return digest("module", shape(tree)), [found for node in ast.walk(tree) for found in imports_of(node)]
 
 
+@cache
+def package_digest(module: str) -> str | None:
+    """Stands for all the Python files of the package that a loaded module is in, unless that is part of Python."""
+    filename = getattr(sys.modules.get(module.partition(".")[0]), "__file__", None)
+    if filename is None or is_standard(filename):
+        return None
+
+    from hashlib import sha256
+    from pathlib import Path
+
+    top = Path(filename)
+    files = sorted(top.parent.rglob("*.py")) if top.stem == "__init__" else [top]
+    return digest("package", [sha256(file.read_bytes()).hexdigest() for file in files])
+
+
 class Project:
     """All code that is not installed, and the installed `packages` that the flow itself is written in."""
 
     def __init__(self, packages: Iterable[str]) -> None:
         self._packages = {"__main__", *packages}
+        self._owned: dict[tuple[str | None, str | None], bool] = {}
 
     def owns(self, module: str | None, filename: str | None = None) -> bool:
-        module = module or ""
+        if (known := self._owned.get((module, filename))) is None:
+            known = self._owned[module, filename] = self._owns(module or "", filename)
+        return known
+
+    def _owns(self, module: str, filename: str | None) -> bool:
+        top = module.partition(".")[0]
         if filename is None:
             scope = getattr(sys.modules.get(module), "__dict__", {})
             filename = scope.get("__file__") or next(iter(scope.get("__path__") or ()), None)
-        if filename is None:
-            return module.partition(".")[0] not in sys.stdlib_module_names and (
-                module in sys.modules or module.partition(".")[0] not in sys.modules
-            )
-        return not is_standard(filename) and (not _installed(filename) or module.partition(".")[0] in self._packages)
+        if filename is None:  # A module built into Python, one made by `exec`, or part of a compiled library.
+            return top not in sys.stdlib_module_names and (top == module or top not in sys.modules or self.owns(top))
+        return not is_standard(filename) and (not _installed(filename) or top in self._packages)
 
     def imported(self, imports: Iterable[Import], package: str) -> dict[str, str]:
         """The project's files that some imports would run, each as a digest. Nothing is imported to find out."""
