@@ -4,9 +4,9 @@ import click
 
 from sluiceway.cli import console
 from sluiceway.cli.options import common
-from sluiceway.cli.wording import cost, standing
 from sluiceway.control.report import list_runs
 from sluiceway.store.runs import open_store
+from sluiceway.views.wording import cost, standing
 
 
 @common

@@ -6,11 +6,11 @@ import click
 
 from sluiceway.cli import console
 from sluiceway.cli.options import RUN_ID, common
-from sluiceway.cli.wording import cost, standing
 from sluiceway.control import report
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.results import brief
 from sluiceway.store.runs import open_store
+from sluiceway.views.wording import cost, standing
 
 
 @common

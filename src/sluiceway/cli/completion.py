@@ -1,0 +1,72 @@
+"""What Tab offers for an argument, told from its name: run ids, steps and flows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem
+
+from sluiceway.control.report import list_runs
+from sluiceway.kernel.errors import Refusal, StoreError
+from sluiceway.store.runs import open_store
+from sluiceway.views.wording import one_line, standing
+
+Offers = Iterator[tuple[str, str]]
+"""Each word, with its description."""
+
+
+def equip(command: click.Command) -> None:
+    for param in command.params:
+        name = "listed" if param.name == "flow" and not param.required else param.name or ""
+        if sources := _SOURCES.get(name):
+            param.shell_complete = partial(_complete, sources)  # type: ignore[method-assign]
+
+
+def _complete(
+    sources: list[Callable[[click.Context], Offers]], context: click.Context, typed: str
+) -> list[CompletionItem]:
+    found: dict[str, str] = {}
+    for source in sources:
+        with suppress(Refusal, StoreError, OSError):
+            found.update(source(context))
+    # The shells' scripts put a word on the command line as it is, unquoted.
+    fit = (word for word in found if word.startswith(typed) and _is_inert(word))
+    items = [CompletionItem(word, help=one_line(found[word], 60) or None) for word in fit]
+    return items or [CompletionItem(typed, type="file")] * (_flows in sources)
+
+
+def _is_inert(word: str) -> bool:
+    return all(letter.isalnum() or letter in "_-./:#@+" for letter in word)
+
+
+def _runs(context: click.Context) -> Offers:
+    return ((str(run["id"]), f"{run['flow']}, {standing(run)}") for run in list_runs(open_store(), limit=50))
+
+
+def _steps(context: click.Context) -> Offers:
+    logs = open_store().history(context.params.get("run") or 0).current()
+    return ((log.id, f"{log.kind}, {log.status}") for log in logs)
+
+
+def _listed(context: click.Context) -> Offers:
+    return ((run["flow"], "") for run in list_runs(open_store(), limit=1000))
+
+
+def _flows(context: click.Context) -> Offers:
+    from sluiceway.control import catalog
+    from sluiceway.forms.load import SUFFIXES
+    from sluiceway.steps.flow_path import flow_folders
+
+    yield from ((name, "") for name in sorted(os.listdir()) if name.endswith(tuple(SUFFIXES)) and name != "flows.json")
+    yield from ((it.name, it.description) for it in catalog.read(flow_folders(os.environ, Path.cwd())).flows)
+
+
+_SOURCES: dict[str, list[Callable[[click.Context], Offers]]] = {
+    "run": [_runs], "runs": [_runs], "reuse_from": [_runs], "step": [_steps], "redo": [_steps], "keep": [_steps],
+    "flow": [_flows], "flows": [_flows], "subject": [_flows, _runs], "listed": [_listed],
+}  # fmt: skip
