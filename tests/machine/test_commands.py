@@ -190,3 +190,22 @@ def test_a_runner_reads_only_the_last_visits_of_a_long_life(project):
     project.flow("stop", 1)
     runner.wait(60)
     assert not alive(project.read("pid"))
+
+
+def test_a_move_abandons_the_wait_and_an_edit_may_add_arguments_with_defaults(project):
+    machine = """
+        flow: {name: m, args: {%s}}
+        a: {start: true, wait: 1d, transitions: [{go: z}]}
+        z: {end: true, run: "echo %s > out"}
+    """
+    project.write("m.yaml", machine % ("", "old"))
+    project.flow("start", "m.yaml")
+    eventually(lambda: project.show()["ready_at"])
+    project.flow("move", 1, "z")
+    project.write("m.yaml", machine % ("word: ", "{{word}}"))
+    project.flow("resume", 1)
+    assert "needs --word" in project.flow("wait", 1, code=3).stderr
+    project.write("m.yaml", machine % ("word: new", "{{word}}"))
+    project.flow("resume", 1)
+    project.flow("wait", 1)
+    assert (project.read("out"), visited(project)) == ("new\n", ["z#2"])

@@ -1,3 +1,4 @@
+import random
 import textwrap
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from sluiceway.forms.machine.reading import Reader
 from sluiceway.forms.program import Source
 from sluiceway.kernel.errors import Refusal
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "watch.yaml"
 HEADER = "flow: {name: t}\n"
 START = "a: {start: true, transitions: [{go: z}]}\n"
 END = "z: {end: true}\n"
@@ -44,6 +46,7 @@ def faults(text, name="t.yaml"):
         (HEADER + "a:\n  start: true\n  transitions:\n    - go: ovr\nover: {end: true}\n", 5, "Did you mean `over`?"),
         (HEADER + "a:\n  start: true\n  transitions:\n    - if: x\n" + END, 5, "needs `go`"),
         (HEADER + "a:\n  start: true\n  transitions:\n    - go: z\n    - {if: x, go: a}\n" + END, 5, "comes last"),
+        ("flow: {name: t, args: {help: x}}\n" + START + END, 1, "--help is built in"),
         (HEADER + "a: {start: true}\n", 2, "leads nowhere"),
         (HEADER + "a: {start: true, end: true, transitions: [{go: a}]}\n", 2, "has no `transitions`"),
         (HEADER + START + "z: {end: true, prompt: '{{who}}'}\n", 3, "{{who}} is not declared"),
@@ -102,6 +105,34 @@ def test_doubtful_things_are_warnings():
     }
 
 
+def test_a_loop_that_does_nothing_is_warned_of():
+    loop = HEADER + START + "z: {transitions: [{go: a%s}]}\n"
+    assert [warning.kind for warning in read(loop % "").warnings] == ["idle_loop"]
+    assert not read(loop % ", wait: 1m").warnings
+
+
+def test_a_damaged_file_loads_or_is_refused_with_a_line():
+    lines, chance, refused = EXAMPLE.read_text().splitlines(), random.Random(6), 0
+    values = ["", "[]", "{}", "[1]", "true", "-1", "1e9", "'{{x}}'", "'{{gap}}'", "poll", "{go: poll}", "[{go: }]"]
+    for _ in range(500):
+        damaged = lines.copy()
+        for at in chance.sample(range(len(lines)), 2):
+            key = lines[at].partition(":")[0]
+            damaged[at] = chance.choice(["", chance.choice(lines), *(f"{key}: {value}" for value in values)])
+        try:
+            read("\n".join(damaged), chance.choice(["t.yaml", "t.yaml", "t.flow"])).outline()
+        except Refusal as refusal:
+            refused += 1
+            assert all(fault.line for fault in refusal.diagnostics)
+    assert 0 < refused < 500
+
+
+def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path):
+    (saved := tmp_path / "watch.yaml").write_text(EXAMPLE.read_text(), encoding="utf-8-sig", newline="\r\n")
+    clean, windows = (Reader(parse(read_source(path).text, path)).machine for path in (EXAMPLE, saved))
+    assert clean == windows
+
+
 def test_what_version_1_allows_still_loads():
     program = read("""
         flow: {name: t, version: 2, mode: yolo, fast: yes, args: {gap: 1H 30m, jobId: {help: The job}, n: ~}}
@@ -131,7 +162,7 @@ def test_a_wait_that_an_argument_spoils_is_refused_at_the_start():
 
 
 def test_the_outline_has_every_state_and_edge():
-    program = load(read_source(Path(__file__).parents[2] / "examples" / "watch.yaml"))
+    program = load(read_source(EXAMPLE))
     outline = program.outline()
     assert not program.warnings
     assert outline.nodes == {"poll": "shell", "mend": "agent", "push": "shell", "green": "end", "blocked": "end"}

@@ -130,9 +130,8 @@ def test_an_agent_judges_a_commands_result_but_cannot_overrule_its_gates(project
         bad: {end: true}
         """,
     )
-    agent.chooses("good").chooses("needs-help").chooses("bad")
-    project.flow("run", "m.yaml", code=3)
-    project.flow("resume", 1)
+    agent.chooses("good").chooses("bad")
+    project.flow("run", "m.yaml")
     assert "It exited 1" in agent.heard[0]
     assert "gate exit_code failed: exited 1: 2 tests failed" in agent.heard[1]
     assert (project.show()["end_state"], project.read("log")) == ("bad", "ran\n")
@@ -163,3 +162,27 @@ def test_a_missing_agent_is_found_before_anything_runs(project, command, code):
     project.write("m.yaml", "flow: {name: m, cli: ./absent}\n" + machine)
     assert ("cli_missing" in project.flow(command, "m.yaml", code=code).stderr) == bool(code)
     assert not (project.dir / "ran").exists()
+
+
+def test_an_agent_never_judges_a_result_from_before_a_person_helped(project, agent):
+    project.write(
+        "m.yaml",
+        """
+        flow: {name: m}
+        test:
+          start: true
+          run: grep -q right code
+          transitions:
+            - {if: it passes, verification: {type: exit_code}, go: good}
+            - {if: it fails, go: bad}
+        good: {end: true}
+        bad: {end: true}
+        """,
+    )
+    project.write("code", "right")
+    agent.chooses("needs-help").chooses("good").chooses("bad")
+    project.flow("run", "m.yaml", code=3)
+    project.write("code", "wrong")
+    project.flow("resume", 1)
+    assert "It exited 1" in agent.heard[1]
+    assert project.show()["end_state"] == "bad"

@@ -48,6 +48,7 @@ class Reader:
         self.machine = Machine(self._version, header, states)
         self._vet_args()
         self._vet_paths()
+        self._vet_loops()
         self._refuse()
 
     def vet_waits(self, values: Mapping[str, str]) -> None:
@@ -159,7 +160,9 @@ class Reader:
             route = ("flow", "args", param.name)
             if self._version == 2 and not isinstance(self.document.at(*route), dict | None):
                 self._fault(f"in version 2 an argument is a mapping. Write `{param.name}: {{default: ...}}`.", *route)
-            if param.name == "path":
+            if param.flag == "--help":
+                self._fault("--help is built in. Give this argument another name.", *route)
+            elif param.name == "path":
                 self._warn("path_argument", "this argument takes the place of the built-in --path.", *route)
             elif param.name not in self._used:
                 self._warn("unused_argument", f"no {{{{{param.name}}}}} uses this argument.", *route)
@@ -181,6 +184,16 @@ class Reader:
         if self._version == 2 and not self._faults and not any(states[name].ends for name in reached):
             self._fault("no path leads from here to a state with `exit`. Add one.", starts[0])
         return None
+
+    def _vet_loops(self) -> None:
+        """States that only hand on to each other would fill the journal as fast as the disk allows."""
+        onward = {name: [state.edges[0].target] for name, state in self.machine.states.items() if state.idle}
+        if onward and not self.machine.header.max_visits:
+            from sluiceway.kernel.scheduler import find_cycle
+
+            if loop := find_cycle(onward):
+                message = f"{' -> '.join(loop)} goes round for ever and does nothing. Add a `wait` or a `prompt`."
+                self._warn("idle_loop", message, loop[0])
 
     def _gates(self, *route: Key) -> list[gates.Gate]:
         found: list[gates.Gate] = []

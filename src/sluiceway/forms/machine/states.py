@@ -49,6 +49,13 @@ class State(NamedTuple):
     def kind(self) -> str:
         return "shell" if self.command else "agent" if self.needs_agent else "state"
 
+    @property
+    def idle(self) -> bool:
+        """Whether it only ever hands on, at once and without limit."""
+        if self.kind != "state" or not self.edges or self.spec.max_visits:
+            return False
+        return not (self.spec.wait or self.gates or self.edges[0].wait or self.edges[0].gates)
+
     def edge(self, choice: str) -> Edge | None:
         return next((edge for edge in self.edges if edge.choice == choice), None)
 

@@ -59,10 +59,8 @@ class Visit(NamedTuple):
             routes = [[edge.choice, [gate.identity for gate in self._filled(edge.gates)]] for edge in state.edges]
             checks.append(Check("transition", routes, self._route))
         frame = self._work(checks, 1)._replace(bound=self.values)
-        if (
-            state.needs_agent
-        ):  # It is replayed before each turn, so the agent never judges a result that has gone stale.
-            frame = frame._replace(id=f"{self.at.visit_id}/run")
+        if state.needs_agent:  # It runs before each turn, as a person or a child has been at work since the last.
+            frame = frame._replace(id=f"{self.at.step_id}/run")
         if state.command is None:
             return frame.step(self.site, "state", lambda _: "", None)
         # An exit code above 0 is a failure, unless the transitions are there to judge it.

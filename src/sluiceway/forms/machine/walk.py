@@ -14,6 +14,7 @@ from sluiceway.forms.program import Ending
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import did_you_mean
 from sluiceway.kernel.loop import perform
+from sluiceway.kernel.records import Dropped, Received
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.step import Outcome, Step
 from sluiceway.kernel.waiting import Parked, Waitlist
@@ -35,8 +36,7 @@ class Walk:
             self._enter(self.site.settings.state or self.machine.starts[0], None, "started", "")
         move = next((message for message in reversed(self.run.history.messages) if message.kind == "move"), None)
         if move and move.number > self.at.moved:
-            self.at = self.at._replace(moved=move.number, session=self._session())
-            self._enter(self.run.load(move.body)["state"], None, "moved", "it was moved here by hand")
+            self._move(move)
         self._announce("state", self.at.state)
         ending = None
         while True:
@@ -44,6 +44,13 @@ class Walk:
             if ending:
                 return ending
             ending = self._advance()
+
+    def _move(self, order: Received) -> None:
+        waits = (log for log in self.run.history.current() if log.kind in ("sleep", "children") and not log.result)
+        if abandoned := [log.id for log in waits]:
+            self.run.record(Dropped(abandoned))
+        self.at = self.at._replace(moved=order.number, session=self._session())
+        self._enter(self.run.load(order.body)["state"], None, "moved", "it was moved here by hand")
 
     def _advance(self) -> Ending | None:
         at, states = self.at, self.machine.states
