@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import Refusal, StepError
 from sluiceway.kernel.step import Step
+from sluiceway.kernel.waiting import Parked
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.results import brief
 from sluiceway.steps.site import Site
@@ -34,14 +35,22 @@ def human_step(site: Site, frame: Frame, human: Human) -> Step:
     """The frame's `timeout` counts from when the question was first asked. Past it the step fails with `timeout`."""
     definition = [human.question, list(human.choices), human.to]
     return frame._replace(once=False).step(
-        site, "human", partial(_ask, human), definition, adopt=partial(_adopt, human)
+        site, "human", partial(_ask, site, human), definition, adopt=partial(_adopt, human)
     )
 
 
-def _ask(human: Human, attempt: Attempt) -> dict[str, Any]:
+def _ask(site: Site, human: Human, attempt: Attempt) -> dict[str, Any]:
     timeout, topic = attempt.step.timeout, str(attempt.failures("attempt"))
     until = attempt.remember(f"asked {topic}", attempt.run.clock.now) + timeout if timeout else None
-    answer = attempt.ask(human.question, topic=topic, to=human.to, choices=human.choices, until=until)
+    ask = site.watch.ask if site.watch else Attempt.ask
+    try:
+        answer = ask(attempt, human.question, topic=topic, to=human.to, choices=human.choices, until=until)
+    except Parked as parked:
+        if human.to and human.to.startswith("slack:"):
+            from sluiceway.steps.services.step import announce
+
+            announce(site, attempt, parked.waits[0].question)
+        raise
     if answer is None:
         raise StepError("timeout", f"nobody answered within {timeout:g}s", "attempt")
     return {"answer": answer.value, "by": answer.by, "note": answer.note}

@@ -1,0 +1,1 @@
+"""What Python programs import to write and run code flows."""

@@ -1,0 +1,172 @@
+"""Child runs. The parent's step drives its child on its own thread, and parks for as long as the child is parked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from sluiceway.control.driving import INBOX_SECONDS, standing_order
+from sluiceway.control.kept import kept_settings, kept_source
+from sluiceway.control.locate import locate
+from sluiceway.control.runner import Busy, Held, Launch, Runner
+from sluiceway.forms.load import load, read_source
+from sluiceway.forms.program import Program, Source
+from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.digest import digest
+from sluiceway.kernel.errors import OverBudget, Refusal, StepError
+from sluiceway.kernel.history import History
+from sluiceway.kernel.values import Unreadable, decode
+from sluiceway.kernel.waiting import Parked, Wait
+from sluiceway.steps.site import Settings, Site
+
+_SPENT = ("verification_failed", "child_stopped")
+"""After these failures the same child could give nothing else, so the step's next attempt has a new one."""
+
+
+def dispatch(runner: Runner, site: Site, attempt: Attempt, flow: str, args: Mapping[str, Any]) -> Any:
+    """The child's value. Raises Parked while it waits, and a StepError if it ends in anything but success."""
+    try:
+        return _Child(runner, site, attempt).see_through(flow, args)
+    except Refusal as refusal:
+        lines = (str(diagnostic).partition("] ")[2] for diagnostic in refusal.diagnostics)
+        raise StepError(refusal.diagnostics[0].kind, "\n".join(lines)) from None
+
+
+class _Child:
+    def __init__(self, runner: Runner, site: Site, attempt: Attempt) -> None:
+        self._runner, self._site, self._attempt, self._parent = runner, site, attempt, attempt.run
+        self._store = runner.store
+        self._program: Program | None = None
+
+    def see_through(self, flow: str, args: Mapping[str, Any]) -> Any:
+        attempt = self._attempt
+        spent = sum(it.end.reason in _SPENT for it in attempt.log.attempts if it.end)
+        origin = digest("child", attempt.idempotency_key, spent)
+        found = self._store.find(origin)
+        child = found.id if found else self._create(flow, args, origin)
+        if attempt.log.attempts[-1].notes.get("child") != child:
+            self._retire_others(child)
+            attempt.note("child", child)
+        while True:
+            try:
+                with self._runner.hold(child) as held:
+                    self._advance(held)
+                break
+            except Busy:  # Someone has resumed the child by itself.
+                self._parent.cancelled.wait(INBOX_SECONDS)
+                self._parent.check()
+        if (order := standing_order(self._parent.history)) and order.kind == "stop":
+            self._stop(child)
+        self._parent.check()
+        return self._result(held)
+
+    def _create(self, flow: str, args: Mapping[str, Any], origin: str) -> int:
+        site = self._site
+        try:
+            source = locate(flow, site.env, site.path.parent)
+        except Refusal as refusal:
+            try:
+                source = locate(flow, site.env, site.cwd)
+            except Refusal:
+                raise refusal from None
+        program = self._load(source)
+        bound = program.bind(args, None)
+        launch = Launch(program, bound, program.workdir(site.cwd, bound), self._settings(Settings()), site.run)
+        self._runner.approve(program, launch.cwd, launch.settings)
+        return self._runner.create(launch, origin=origin)
+
+    def _load(self, source: Source) -> Program:
+        """A child has its parent's environment, so it keeps its parent's secrets too."""
+        self._program = program = load(source)
+        program.secrets = list(dict.fromkeys([*program.secrets, *sorted(self._site.secrets)]))
+        return program
+
+    def _settings(self, own: Settings) -> Settings:
+        given = self._site.settings
+        return own._replace(ceiling=given.ceiling, sandbox=given.sandbox, agent_capacity=given.agent_capacity)
+
+    def _advance(self, held: Held) -> None:
+        """Drive the child if there is any reason to. A resume of its parent reads its file afresh too."""
+        summary, parent = held.summary, self._parent.history
+        if summary.phase == "stopped" or summary.verdict in ("success", "declined"):
+            return
+        assert parent.began
+        resumed = parent.began.settings["read"] > held.began.settings["read"]
+        self._pass_on_wake(held)
+        if not (resumed or self._due(held)):
+            return
+        source = kept_source(summary.path, held.began, self._site.env)
+        if resumed and source.path.exists():
+            source = read_source(source.path, source.entry)
+        program = self._program or self._load(source)
+        if resumed:
+            self._runner.amend(held, program, self._settings(kept_settings(held.began)))
+        self._runner.drive(held, program, within=self._parent)
+
+    def _due(self, held: Held) -> bool:
+        ended, previous = held.history.ended, self._attempt.previous
+        if ended is None or ended.verdict in ("canceled", "budget_exceeded"):
+            return True
+        if ended.phase == "finished":  # Its failure is told first, and only then is it tried again.
+            return bool(previous and previous.end and previous.end.at >= ended.at)
+        timely = ended.ready_at is not None and ended.ready_at <= self._parent.clock.now()
+        others = len(_awaited(held)) > 1
+        return ended.phase != "suspended" and (timely or others or bool(held.journal.inbox(held.summary.received)))
+
+    def _pass_on_wake(self, held: Held) -> None:
+        if ended := held.history.ended:
+            since = self._attempt.recall("parked at")
+            woken = (it for it in self._parent.history.messages if it.kind == "wake")
+            if since is not None and ended.ready_at is not None and any(it.number > since for it in woken):
+                self._store.post(held.summary.id, "wake")
+
+    def _result(self, held: Held) -> Any:
+        ended = held.history.ended
+        assert ended
+        if ended.verdict == "success":
+            return self._value(held, ended.value)
+        if ended.phase in ("finished", "stopped"):
+            self._fail(held.summary.id, held.history)
+        self._attempt.note("parked at", self._parent.news)
+        person = ended.phase in ("needs_help", "suspended")
+        raise Parked(Wait(ended.ready_at, runs=_awaited(held), person=person))
+
+    def _value(self, held: Held, data: object) -> Any:
+        try:
+            return decode(data)
+        except Unreadable:  # The child ended in another process, and its file has the value's classes.
+            self._load(kept_source(held.summary.path, held.began, self._site.env))
+            return decode(data)
+
+    def _fail(self, child: int, history: History) -> NoReturn:
+        from sluiceway.control.outcome import outcome
+
+        assert history.ended
+        verdict = history.ended.verdict
+        for limit in self._parent.limits if verdict == "budget_exceeded" else ():
+            if overrun := limit():
+                raise OverBudget(f"child run {child} was cut off: {overrun}")
+        told = (line for it in outcome(self._store, child, history).diagnostics for line in str(it).splitlines())
+        message = "\n".join(line.strip() for line in told if not line.lstrip().startswith("retry:"))
+        if verdict == "step_failed":
+            raise StepError("child_failed", f"its child {message}", "attempt")
+        reason = {"declined": "child_declined", "canceled": "child_stopped"}.get(verdict or "", "child_failed")
+        raise StepError(reason, f"its child {message}")
+
+    def _retire_others(self, child: int) -> None:
+        """Stop the children that this step had before it was edited."""
+        for other in {it.notes.get("child", child) for it in self._attempt.log.attempts} - {child}:
+            self._stop(other)
+
+    def _stop(self, run: int) -> None:
+        if (summary := self._store.get(run)) and not summary.over:
+            self._store.post(run, "stop")
+            self._runner.settle(run)
+            for child in self._store.children(run):
+                self._stop(child.id)
+
+
+def _awaited(held: Held) -> list[int]:
+    """The child, and the runs with runners of their own that it or its descendants wait for."""
+    waits = (log.waiting for log in held.history.current() if log.waiting)
+    return [held.summary.id, *(run for wait in waits for run in wait.runs[wait.kind == "dispatch" :])]

@@ -1,0 +1,1 @@
+"""Code flows: `@flow async def`, replayed by the names of its steps."""

@@ -1,0 +1,109 @@
+"""Each asyncio task of a flow is a branch, with a scope for the names of its steps and a past that they come after.
+
+A branch starts with its parent's past. When it ends, its own joins that of its parent and of whoever awaited it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from sluiceway.forms.python.tracebacks import is_machinery
+from sluiceway.kernel.step import Lineage
+
+_MAX_NEEDS = 32
+"""Edges are only for drawing, and between two wide fan-outs there would be millions."""
+
+
+class Past(NamedTuple):
+    """What a step comes after, and the ids of the last steps in it."""
+
+    lineage: Lineage = Lineage()
+    needs: Sequence[str] = ()
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @staticmethod
+    def of_caller() -> Place:
+        """The line of the user's code that is running."""
+        frame: FrameType = sys._getframe(1)
+        while frame.f_back and is_machinery(frame.f_code.co_filename):
+            frame = frame.f_back
+        return Place(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Branch(asyncio.Task[Any]):
+    """`watched` says that something has waited for it, and `stepped` that it or a branch of it has had a step."""
+
+    def __init__(self, coro: Coroutine[Any, Any, Any], scope: str, parent: Branch | None, **options: Any) -> None:
+        self.scope, self.parent = scope, parent
+        self.watched = self.stepped = False
+        self.watchers: set[Branch] = set()
+        self._past = self._start = parent.past() if parent else Past()
+        self._joined: list[Past] = []
+        self._passed: set[Sequence[str]] = set()
+        super().__init__(coro, **options)
+        self.when_done(Branch._hand_over)
+
+    def when_done(self, callback: Callable[[Branch], object]) -> None:
+        """`add_done_callback` for our own use, which does not count as waiting."""
+        super().add_done_callback(callback)
+
+    def past(self) -> Past:
+        if self._joined:
+            pasts = [self._past, *self._joined]
+            needs = sorted({need for past in pasts if past.needs not in self._passed for need in past.needs})
+            self._past = Past(Lineage.join(past.lineage for past in pasts), tuple(needs[:_MAX_NEEDS]))
+            self._joined, self._passed = [], set()
+        return self._past
+
+    def advance(self, past: Past) -> None:
+        """The step that this branch started has its result."""
+        self._past = past
+
+    def join(self, past: Past) -> None:
+        self._joined.append(past)
+
+    def _hand_over(self) -> None:
+        for watcher in filter(None, {self.parent, *self.watchers}):
+            self._tell(watcher)
+
+    def _tell(self, watcher: Branch) -> None:
+        if (past := self.past()) is not self._start:
+            watcher.join(past)
+            watcher._passed.add(self._start.needs)
+
+    def _watch(self) -> None:
+        self.watched = True
+        if isinstance(watcher := asyncio.current_task(self.get_loop()), Branch):
+            if self.done():
+                self._tell(watcher)
+            else:
+                self.watchers.add(watcher)
+
+    # Every way of waiting for a task, `gather`, `wait` and `TaskGroup` included, goes through one of these.
+
+    def add_done_callback(self, fn: Callable[[Any], object], /, **options: Any) -> None:
+        self._watch()
+        super().add_done_callback(fn, **options)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        self._watch()
+        return super().__await__()
+
+    def result(self) -> Any:
+        self._watch()
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        self._watch()
+        return super().exception()

@@ -1,0 +1,68 @@
+"""`f.map`. Each item has a branch that is named after it, so adding or moving an item disturbs no other."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextlib import nullcontext
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from sluiceway.forms.code.execution import Execution
+from sluiceway.forms.code.pending import Work
+from sluiceway.kernel.digest import digest
+from sluiceway.kernel.values import Unstorable, encode
+
+T = TypeVar("T")
+
+_PLAIN = re.compile(r"[\w./@+-]{1,80}")
+
+
+class Fanout(Work[list[T]]):
+    def __init__(
+        self, execution: Execution, id: str, fn: Callable[[Any], Awaitable[T]], items: Sequence[Any], limit: int | None
+    ) -> None:
+        super().__init__(execution, id)
+        self._fn, self._items, self._limit = fn, items, limit
+        self._started = False
+
+    def __await__(self) -> Generator[Any, None, list[T]]:
+        self.use()
+        if self._started:
+            raise RuntimeError(f"{self.id} has been awaited already. Keep the list that it gave.")
+        self._started = True
+        return self._run().__await__()
+
+    async def _run(self) -> list[T]:
+        execution, parent = self._execution, self._execution.branch()
+        execution.conductor.widen(self._limit or 0)
+        slots = asyncio.Semaphore(self._limit) if self._limit else nullcontext()
+
+        async def one(item: Any) -> T:
+            async with slots:
+                if not isinstance(work := self._fn(item), Awaitable):
+                    raise TypeError("f.map needs an async function. For a plain one: lambda item: f.step(fn, item)")
+                return await work
+
+        names = [execution.name(f"{self.id}:", _tag(item, at)) for at, item in enumerate(self._items)]
+        branches = [
+            execution.fork(one(item), f"{name}/", parent) for name, item in zip(names, self._items, strict=True)
+        ]
+        try:
+            return await asyncio.gather(*branches)
+        except Exception:
+            for branch in branches:
+                branch.cancel()
+            await asyncio.wait(branches)
+            await execution.conductor.drain()
+            raise
+
+
+def _tag(item: object, at: int) -> str:
+    if isinstance(item, str | int | PurePath) and _PLAIN.fullmatch(text := str(item)):
+        return text
+    try:
+        return digest("item", encode(item))[:8]
+    except Unstorable:
+        return str(at + 1)

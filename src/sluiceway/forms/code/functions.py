@@ -1,0 +1,98 @@
+"""The user's own functions, as steps and as gates."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sluiceway.forms.code.failures import describe
+from sluiceway.forms.python import syntax
+from sluiceway.forms.python.fingerprint import Fingerprints
+from sluiceway.forms.python.signatures import layers
+from sluiceway.forms.python.tracebacks import user_traceback
+from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.errors import StepTimeout
+from sluiceway.kernel.records import Output
+from sluiceway.kernel.step import Step
+from sluiceway.kernel.values import Json, Unstorable, encode
+from sluiceway.steps.frame import Frame
+from sluiceway.steps.gates import Check, Judgement
+
+if TYPE_CHECKING:
+    from sluiceway.forms.code.execution import Execution
+
+
+class Prints:
+    """Fingerprints, each taken when its object is first seen: a replay skips the steps that would change the object."""
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        self._prints = Fingerprints(roots)
+        self._known: dict[int, tuple[str, object]] = {}
+
+    def of(self, thing: object) -> str:
+        if (known := self._known.get(id(thing))) is None:
+            known = self._known[id(thing)] = self._take(thing), thing  # Held, to keep its id.
+        return known[0]
+
+    def _take(self, thing: object) -> str:
+        try:
+            return self._prints.of([thing])
+        except Exception:
+            # It holds something that cannot be looked into, such as a generator. What is left is its own text.
+            code = getattr(layers(thing)[-1], "__code__", None)
+            return syntax.read(code).text if code else type(thing).__qualname__
+
+    def of_argument(self, value: object) -> Json:
+        try:
+            return encode(value)
+        except Unstorable:
+            return {"$": "fingerprint", "v": self.of(value)}
+
+
+def label_of(fn: object, anonymous: str = "step") -> str:
+    name = getattr(layers(fn)[-1], "__name__", type(fn).__name__)
+    return anonymous if name == "<lambda>" else str(name)
+
+
+def function_step(
+    execution: Execution, fn: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object], frame: Frame
+) -> Step:
+    def act(attempt: Attempt) -> object:
+        try:
+            return _finish(execution, attempt.call(partial(fn, *args, **kwargs)), frame.timeout)
+        except StepTimeout:
+            raise
+        except Exception as error:
+            attempt.facts["raised"] = describe(error)
+            attempt.run.output(Output(frame.id, attempt.number, "stderr", attempt.run.mask(user_traceback(error))))
+            raise
+
+    prints = execution.prints
+    inputs = [prints.of_argument(value) for value in args]
+    if kwargs:
+        inputs = [inputs, {name: prints.of_argument(kwargs[name]) for name in sorted(kwargs)}, "keywords"]
+    return frame.step(execution.site, "python", act, prints.of(fn), inputs)
+
+
+def callable_gate(execution: Execution, fn: Callable[[Any], object], why: str, convert: Callable[[Any], Any]) -> Check:
+    name = label_of(fn, "")
+
+    def judge(attempt: Attempt, value: Any) -> Judgement:
+        try:
+            said = _finish(execution, fn(convert(value)), None)
+        except Exception as error:
+            return False, _sentence(why or name, f"{type(error).__name__}: {error}".removesuffix(": "))
+        if isinstance(said, tuple) and len(said) == 2 and isinstance(said[1], str):
+            return bool(said[0]), _sentence(why or name, said[1])
+        return bool(said), why or f"{name or 'it'} returned {said!r:.200}"
+
+    return Check("predicate", execution.prints.of(fn), judge)
+
+
+def _sentence(why: str, evidence: str) -> str:
+    return f"{why}: {evidence}" if why and evidence else why or evidence
+
+
+def _finish(execution: Execution, value: object, timeout: float | None) -> object:
+    return execution.loop.finish(value, timeout) if isinstance(value, Awaitable) else value
