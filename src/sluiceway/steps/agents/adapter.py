@@ -80,7 +80,7 @@ class Turn:
         env: Mapping[str, str] | None = None,
         on_tick: Callable[[], None] | None = None,
     ) -> Exit:
-        """Run a program with `env` added to the turn's. Nothing that it started is left running."""
+        """Run a program with `env` added to the turn's. What an agent leaves running is stopped."""
 
         def tick() -> None:
             self.transcript.tick()
@@ -91,7 +91,7 @@ class Turn:
             self.attempt, argv, cwd=self.cwd, env={**self.env, **(env or {})}, stdin=stdin,
             timeout=self.attempt.step.timeout, on_timeout="transport", on_line=on_line, on_tick=tick,
         )  # fmt: skip
-        if self.agent:
+        if self.agent and (ended.code or self.sandbox or not self.agent.leaves_jobs):
             ownership.stop_processes(self.attempt.run, [self.attempt.step.id])
         return ended
 

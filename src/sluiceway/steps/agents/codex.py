@@ -115,9 +115,9 @@ class Codex(Program):
 
 
 def _profile(box: Sandbox) -> dict[str, Json]:
-    files = {":root": "read"}
+    files: dict[str, Json] = {":root": "read"}
     for paths, access in ((box.writable, "write"), (box.protected, "read"), (box.hidden, "deny")):
-        files |= dict.fromkeys(map(str, paths), access)
+        files |= {str(path): {".": access} for path in paths}  # A bare path with `[` in it would be taken for a glob.
     network: dict[str, Json] = {"enabled": box.hosts is None or bool(box.hosts)}
     settings: dict[str, Json] = {} if box.hosts is None else {"web_search": "disabled"}
     if box.hosts:

@@ -46,7 +46,10 @@ class Llm(NamedTuple):
 
 
 class Agent(NamedTuple):
-    """One turn of work. `session` is a conversation to continue."""
+    """One turn of work. `session` is a conversation to continue.
+
+    With `leaves_jobs`, what it starts in the background outlives a turn that ends well, unless a sandbox holds it.
+    """
 
     model: Model
     prompt: str
@@ -56,6 +59,7 @@ class Agent(NamedTuple):
     thinking: Thinking | None = None
     fast: bool = False
     session: str | None = None
+    leaves_jobs: bool = False
 
     @property
     def confined(self) -> bool:

@@ -6,6 +6,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,8 +53,7 @@ def compare(shadow: Shadow, old: Snapshot, new: Snapshot) -> list[Change]:
     if old.id == new.id:
         return []
     found: dict[str, tuple[Entry | None, Entry | None]] = {}
-    fields = os.fsdecode(shadow.git("diff-tree", "-r", "-z", "--root", *filter(None, (old.id, new.id)), "--", "files"))
-    rows = fields.split("\0")[not old.id : -1]
+    rows = _diff_tree(shadow.home, old.id, new.id)
     for row, name in zip(rows[::2], rows[1::2], strict=True):
         old_mode, new_mode, old_blob, new_blob, _ = row[1:].split()
         path = name.removeprefix("files/")
@@ -75,6 +75,15 @@ def compare(shadow: Shadow, old: Snapshot, new: Snapshot) -> list[Change]:
         Change(path, was, now, bool(was and within(path, old.ignored)) or bool(now and within(path, new.ignored)))
         for path, (was, now) in sorted(found.items())
     ]
+
+
+@lru_cache(4)
+def _diff_tree(home: Path, old: str, new: str) -> Sequence[str]:
+    """Each changed file's details, and then its name. With no `old` snapshot, every file is new."""
+    listed = Shadow(home).git(
+        "diff-tree", "-r", "-z", "--root", "--no-commit-id", *filter(None, (old, new)), "--", "files"
+    )
+    return os.fsdecode(listed).split("\0")[:-1]
 
 
 def _entry(snapshot: Snapshot, path: str, mode: str, blob: str) -> Entry | None:

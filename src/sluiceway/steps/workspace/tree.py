@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,26 +48,46 @@ class Repository(Struct, frozen=True):
 def locate(cwd: Path, base: Path | None = None) -> Tree:
     """The working tree that `cwd` is part of. Outside any, it is `base` if that holds `cwd`, or else `cwd` itself."""
     cwd = cwd.resolve()
-    if any(os.path.lexists(folder / ".git") for folder in (cwd, *cwd.parents)):
-        found = git("rev-parse", "--show-toplevel", "--absolute-git-dir", cwd=cwd, check=False).split("\n")
-        tree = Tree(Path(found[0]), Path(found[-1]))
-        if len(found) == 2 and (tree.root == cwd or _covers(tree, cwd)):
-            return tree
+    nearest = next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), None)
+    if nearest and (tree := _working_tree(cwd, nearest)):
+        return tree
     around = Tree(base.resolve()) if base else None
     return around if around and cwd.is_relative_to(around.root) and not around.common else Tree(cwd)
 
 
-def _covers(tree: Tree, folder: Path) -> bool:
-    return not tree.common and not git("check-ignore", folder, cwd=tree.root, check=False)
+@lru_cache(64)
+def _working_tree(cwd: Path, nearest: Path) -> Tree | None:
+    """Git is asked again only when another folder has the `nearest` repository."""
+    found = git("rev-parse", "--show-toplevel", "--absolute-git-dir", cwd=cwd, check=False).split("\n")
+    if len(found) != 2:
+        return None
+    tree = Tree(Path(found[0]), Path(found[1]))
+    apart = tree.root != cwd and (tree.common or git("check-ignore", cwd, cwd=tree.root, check=False))
+    return None if apart else tree
 
 
 def repository(tree: Tree) -> Repository | None:
-    if tree.git_dir is None or not (tree.git_dir / "HEAD").exists():
+    if (git_dir := tree.git_dir) is None or not (pointer := _read(git_dir / "HEAD")):
         return None
-    at = ("--git-dir", tree.git_dir)
+    shared = git_dir / _read(git_dir / "commondir")
+    tables = [_read(folder / "reftable" / "tables.list") for folder in (git_dir, shared)]
+    loose = _read(shared / pointer.removeprefix("ref: "))
+    branch, head = _head(git_dir, (pointer, loose, *tables, _modified(shared / "packed-refs")))
+    unfinished = next((what for name, what in _UNFINISHED.items() if (git_dir / name).exists()), "")
+    return Repository(str(git_dir), branch, head, unfinished, _modified(git_dir / "index"))
+
+
+@lru_cache(64)
+def _head(git_dir: Path, refs: object) -> tuple[str, str]:
+    """Git is asked again only when the files that hold its `refs` have changed."""
+    at = ("--git-dir", git_dir)
     head, _, branch = git(*at, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", check=False).partition("\n")
-    branch = branch or git(*at, "symbolic-ref", "HEAD", check=False)
-    unfinished = next((what for name, what in _UNFINISHED.items() if (tree.git_dir / name).exists()), "")
-    index = tree.git_dir / "index"
-    indexed = index.stat().st_mtime_ns if index.exists() else 0
-    return Repository(str(tree.git_dir), "" if branch == "HEAD" else branch, head, unfinished, indexed)
+    return "" if branch == "HEAD" else branch or git(*at, "symbolic-ref", "HEAD", check=False), head
+
+
+def _read(file: Path) -> str:
+    return os.fsdecode(file.read_bytes()).strip() if file.is_file() else ""
+
+
+def _modified(file: Path) -> int:
+    return file.stat().st_mtime_ns if file.exists() else 0
