@@ -29,6 +29,10 @@ class _Commands(click.Group):
             raise click.UsageError(f"there is no command `{name}`.{hint}", ctx)
         command: click.Command = import_module(f"sluiceway.cli.commands.{name}").command
         command.name = name
+        if ctx.resilient_parsing:
+            from sluiceway.cli.completion import equip
+
+            equip(command)
         return command
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -218,7 +219,11 @@ class Runner(NamedTuple):
         return True
 
     def _run(self, held: Held) -> Run:
-        observer = self.observer and partial(self.observer, held.summary.id)
+        observer: Callable[[Record | Output], None] | None = self.observer and partial(self.observer, held.summary.id)
+        if any(name.startswith("OTEL_") for name in os.environ):
+            from sluiceway.control.spans import traced
+
+            observer = traced(self.store, held.summary, held.history, observer)
         return Run(
             held.journal,
             held.history,
