@@ -18,6 +18,9 @@ class Driver(Protocol):
     def wake(self, run: int) -> None:
         """The run may have something to do, or be over. A run that is suspended, or waits for a person, stays so."""
 
+    def schedule(self, schedule: int, env: Mapping[str, str]) -> None:
+        """A schedule has been added, paused, resumed or removed. See that `firing.fire` is called when it is due."""
+
     def revive(self) -> None:
         """Bring back whatever fires timers and replaces dead runners, if any run needs that."""
 

@@ -65,7 +65,18 @@ CREATE TABLE notes (
     topic TEXT NOT NULL,
     detail TEXT NOT NULL,
     note TEXT NOT NULL
-)
+);
+CREATE TABLE schedules (
+    id {serial},
+    uid TEXT NOT NULL,
+    cron TEXT NOT NULL,
+    zone TEXT NOT NULL,
+    job TEXT NOT NULL,
+    due DOUBLE PRECISION,
+    run BIGINT,
+    note TEXT NOT NULL DEFAULT ''
+);
+CREATE TABLE events (origin TEXT PRIMARY KEY, run BIGINT NOT NULL)
 """
 """A row of `journal` is one commit. Its position is the run's id times 2**32 plus a count, so one index serves all."""
 

@@ -58,6 +58,9 @@ class Summary(NamedTuple):
 
 
 class Store:
+    shared = False
+    """Whether this is a cluster's store, which many hosts use. Then `home` holds only what is this host's own."""
+
     def __init__(self, db: Database, home: Path) -> None:
         self.db = db
         self.home = home
@@ -141,6 +144,10 @@ class Store:
     def records(self, run: int) -> list[Record]:
         return read_records(self.db, run)[0]
 
+    def records_from(self, run: int, start: int) -> tuple[list[Record], int]:
+        """For following a run: its newer records, and the `start` that would give those that follow them."""
+        return read_records(self.db, run, start)
+
     def history(self, run: int) -> History:
         return History(self.records(run))
 
@@ -159,6 +166,19 @@ class Store:
             for (position, _), output in zip(rows, parse(self.db, run, [text for _, text in rows]), strict=True):
                 start = position - first + 1
                 yield start, output
+
+    def last_output(self, run: int, step: str, attempt: int) -> Iterator[Output]:
+        """What one attempt printed, newest part first. A part is only read when it is asked for."""
+        first, last = positions(run)
+        opening = to_json([["output", step, attempt]])[:-2] + ","
+        sql = (
+            "SELECT position, record FROM output WHERE position BETWEEN ? AND ? AND step = ? "
+            f"AND substr(record, 1, {len(opening)}) = ? ORDER BY position DESC LIMIT 64"
+        )
+        while rows := self.db.query(sql, (first, last, step, opening)):
+            last = rows[-1][0] - 1
+            for _, text in rows:
+                yield from parse(self.db, run, [text])
 
     def post(self, run: int, kind: str, body: Json = None, *, topic: str | None = None) -> bool:
         """Put a message in a run's inbox. Of all messages of one kind and topic, only the first gets in."""
