@@ -141,3 +141,9 @@ def test_a_terminal_is_asked_on_the_spot(project):
     assert runner.returncode == 0
     assert "large" in project.read("chosen")
     assert project.show()["step"]["size"]["output"]["note"] == "it is cold"
+
+
+def test_a_result_is_the_same_text_in_any_locale(project):
+    flow = project.steps({"id": "a", "command": "echo {{who}} é"}, args={"who": "nobody"})
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert project.flow("run", flow, "--who", "李", env=ascii_only).stdout == "李 é\n"

@@ -18,8 +18,10 @@ from sluiceway.kernel.errors import Refusal
 if TYPE_CHECKING:
     from sluiceway.control.runner import Launch, Runner
     from sluiceway.forms.program import Param, Program
+    from sluiceway.store.runs import Store
 
 MAX_INPUT = 16 * 2**20
+_JSON_RULES = "JSON has double quotes, and no comments, trailing commas or Markdown fence."
 
 BUDGET = click.Option(["--budget"], metavar="B", help="Such as '$5/run', in place of the flow's own.")
 NO_SANDBOX = click.Option(["--no-sandbox"], is_flag=True, help="Let agents run unconfined.")
@@ -54,14 +56,10 @@ def launch_command(
         with console.reserved(chosen["as_json"] or "--json" in words):
             program = load(locate(flow, os.environ, Path.cwd()))
         state, flags = _parse(program, flow, words, options, chosen)
-        args = program.bind(_read_input(chosen["input"]) | flags, state)
+        args = program.bind(read_object(chosen["input"], "--input") | flags, state)
         settings = Settings(state, donor=chosen["reuse_from"], worktree=chosen["worktree"], **changed_settings(chosen))
         store = open_store()
-        caller = os.environ.get("FLOW_RUN_ID", "")
-        parent = store.get(int(caller)) if caller.isdecimal() else None
-        if parent and f"FLOW_OWNER_{parent.uid}" not in os.environ:
-            parent = None  # That id is from another store.
-        launch = Launch(program, args, program.workdir(Path.cwd(), args), settings, parent and parent.id)
+        launch = Launch(program, args, program.workdir(Path.cwd(), args), settings, calling_run(store))
         return then(Runner(store, dict(os.environ), tell=console.tell), launch, chosen)
 
     words = click.Argument(["words"], nargs=-1, type=click.UNPROCESSED, metavar="[STATE] [--ARG VALUE]...")
@@ -72,6 +70,13 @@ def launch_command(
         [click.Argument(["flow"]), words, *options],
         f"{help}\n\nFLOW is a file or a name in the catalog. Add --help after it to see the flow's own arguments.",
     )
+
+
+def calling_run(store: Store) -> int | None:
+    """The run whose step has called this command, if that run is in this store."""
+    named = os.environ.get("FLOW_RUN_ID", "")
+    run = store.get(int(named)) if named.isdecimal() else None
+    return run.id if run and f"FLOW_OWNER_{run.uid}" in os.environ else None
 
 
 def changed_settings(chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,7 +113,8 @@ def _flag(name: str, param: Param) -> click.Option:
     return click.Option([*spellings, name], metavar="VALUE", help=help)
 
 
-def _read_input(given: str | None) -> dict[str, Any]:
+def read_object(given: str | None, option: str) -> dict[str, Any]:
+    """The JSON object that an option spells out, or names a file of."""
     from sluiceway.forms.load import read_text
 
     if given is None:
@@ -117,9 +123,9 @@ def _read_input(given: str | None) -> dict[str, Any]:
     if not inline and os.path.isfile(given) and os.path.getsize(given) > MAX_INPUT:
         raise Refusal.of("input_too_large", f"it is larger than the limit of {MAX_INPUT >> 20} MiB.", file=given)
     text = given if inline else read_text(Path("/dev/stdin" if given == "-" else given), "input_unreadable", MAX_INPUT)
-    value = read_json(text, "--input")
+    value = read_json(text, option if inline else f"{option} {given}")
     if not isinstance(value, dict):
-        raise Refusal.of("input_invalid", '--input must be a JSON object, such as {"ticket": "T-1"}.')
+        raise Refusal.of("input_invalid", f'{option} must be a JSON object, such as {{"ticket": "T-1"}}.')
     return value
 
 
@@ -133,4 +139,4 @@ def read_json(text: str, option: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=no_repeats)
     except (ValueError, RecursionError) as error:
-        raise Refusal.of("input_invalid", f"{option} is not valid JSON: {error}.") from None
+        raise Refusal.of("input_invalid", f"{option} is not valid JSON: {error}. {_JSON_RULES}") from None

@@ -48,7 +48,7 @@ def flow() -> None:
 def main() -> None:
     gc.set_threshold(100_000)  # Imports and parsing make many objects, and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = sys.argv[1:]
     if (first := next((arg for arg in args if arg != "--json"), "")).endswith(".flow") and first[0] != "-":
         args = ["run", *args]

@@ -38,6 +38,8 @@ class Settings(NamedTuple):
     """The widest `mode` of its agents, if a sandboxed agent started it or one of its ancestors."""
     approval: str | None = None
     """Why a person must approve the run before any of its flow is loaded."""
+    event: Any = None
+    """The `type` and `payload` of the event that started the run, and the `trigger` that it matched."""
 
 
 class Site(NamedTuple):

@@ -24,7 +24,7 @@ _NOT_OURS = {
     "tools": "there are no relayfile mounts to grant here. Limit an agent with `permissions`.",
     "plugins": "plugins do not run here. Reach their tools with an `mcp` step.",
 }
-_EVENT_FIELD = re.compile(r"\{\{\s*(event\.type|payload(\.[^\s.{}]+)+)\s*\}\}")
+EVENT_FIELD = re.compile(r"\{\{\s*(event\.type|payload(\.[^\s.{}]+)+)\s*\}\}")
 
 
 class Plan(NamedTuple):
@@ -96,7 +96,7 @@ def _vet_triggers(document: Document, triggers: Sequence[Trigger]) -> None:
         if trigger.id in seen:
             raise document.refusal(f"two triggers have the id `{trigger.id}`. Rename one.", "triggers", index, "id")
         seen.add(trigger.id)
-        if "{{" in _EVENT_FIELD.sub("", trigger.dedupe_key_template or ""):
+        if "{{" in EVENT_FIELD.sub("", trigger.dedupe_key_template or ""):
             message = "`dedupeKeyTemplate` can hold only {{event.type}} and paths such as {{payload.issue.id}}."
             raise document.refusal(message, "triggers", index, "dedupeKeyTemplate")
 
