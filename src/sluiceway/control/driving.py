@@ -81,8 +81,8 @@ def _obey(run: Run) -> None:
             run.cancel()
 
 
-def conclude(run: Run, result: Ending | BaseException, *, has_states: bool) -> Ended:
-    """Record how the run stands as its runner lets go."""
+def conclude(run: Run, result: Ending | BaseException, *, has_states: bool, driven: bool = False) -> Ended:
+    """Record how the run stands as its runner lets go. If it was not `driven`, nobody knows when its attempts ended."""
     ended = _ended(run, result)
     order = standing_order(run.history)
     if order and (order.kind in ("stop", "move") or ended.phase != "finished") and ended.verdict != "success":
@@ -92,7 +92,9 @@ def conclude(run: Run, result: Ending | BaseException, *, has_states: bool) -> E
         )
         if has_states and order.kind in ("stop", "move"):
             run.mark("state", (order.body or {}).get("state") or "stopped")
-    ended = ended._replace(at=run.clock.now(), detail=run.mask(ended.detail), seconds=run.history.uncharged_seconds)
+    now = run.clock.now()
+    seconds = run.history.uncharged_seconds + (run.history.unfinished_seconds(now) if driven else 0)
+    ended = ended._replace(at=now, detail=run.mask(ended.detail), seconds=seconds)
     run.record(ended, sync=True)
     return ended
 

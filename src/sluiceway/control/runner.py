@@ -182,7 +182,7 @@ class Runner(NamedTuple):
             conclude(run, refusal, has_states=False)
             raise
         result = self._carry_on(run, summary, program, site, within)
-        ended = conclude(run, result, has_states=summary.form == "machine")
+        ended = conclude(run, result, has_states=summary.form == "machine", driven=True)
         if isinstance(result, KeyboardInterrupt | Refusal):
             raise result
         return ended

@@ -11,12 +11,12 @@ from sluiceway.kernel.values import Json
 
 
 class AttemptLog:
-    """One attempt. While `end` is None it is running or parked, or its runner died."""
+    """One attempt. While `end` is None it is running or parked, or its runner died. `since` is when it last went on."""
 
-    __slots__ = ("end", "notes", "parked", "start")
+    __slots__ = ("end", "notes", "parked", "since", "start")
 
     def __init__(self, start: r.Started) -> None:
-        self.start = start
+        self.start, self.since = start, start.at
         self.notes: dict[str, Json] = {}
         self.parked = False
         self.end: r.Retried | r.Finished | None = None
@@ -100,6 +100,11 @@ class History:
             return [self.steps[step] for step, _, _ in self.planned.steps]
         return [log for log in self.steps.values() if log.status != "dropped"]
 
+    def unfinished_seconds(self, now: float) -> float:
+        """What the attempts that this runner has not seen to an end have taken."""
+        running = (log for log in list(self.steps.values()) if log.status == "running" and log.kind != "dispatch")
+        return sum(max(0.0, now - log.attempts[-1].since) for log in running if log.attempts[-1].end is None)
+
     def chapter(self) -> r.Chapter:
         """All that a runner needs of this history, less its steps."""
         assert self.began
@@ -148,7 +153,7 @@ class History:
     def _started(self, record: r.Started) -> None:
         log = self._step(record.step, record.kind)
         if log.attempts and log.attempts[-1].parked and log.attempts[-1].start.attempt == record.attempt:
-            log.attempts[-1].parked = False
+            log.attempts[-1].parked, log.attempts[-1].since = False, record.at
         else:
             log.attempts.append(AttemptLog(record))
         log.status, log.reused, log.needs = "running", False, record.needs or log.needs
