@@ -8,7 +8,7 @@ from typing import Any
 
 from sluiceway.control.questions import OpenQuestion, open_questions
 from sluiceway.kernel.history import History, StepLog
-from sluiceway.kernel.records import NAMES, Phase, Record
+from sluiceway.kernel.records import NAMES, Ended, Phase, Record
 from sluiceway.kernel.values import plain
 from sluiceway.steps.results import Result
 from sluiceway.store.runs import Store, Summary
@@ -74,15 +74,13 @@ def show(store: Store, run: int, history: History | None = None) -> Document:
         "flow": summary.flow,
         "state": summary.state,
         "phase": now,
-        "end_state": summary.state if now == "finished" and summary.verdict in ("success", "declined") else None,
+        "end_state": _end_state(summary, ended),
         "terminated_reason": now if summary.over else None,
         "ready_at": timestamp(ready_at),
         "scratchpad_path": str(store.scratchpad(run)),
         "args": plain(summary.args),
         "latest_event": _latest_event(summary, history),
     }
-    if now == "finished" and ended and ended.exit_code is not None:
-        document["end_state"] = summary.state
     if awaited := [other for wait in waiting for other in wait.runs]:
         document["waiting_on"] = _waiting_on(store, awaited)
     return document | {
@@ -122,15 +120,20 @@ def _question(asked: OpenQuestion) -> Document:
     return {"id": name, "text": text, "to": to, **about}
 
 
+def step_status(log: StepLog, live: bool) -> str:
+    """`live` says that the run has a runner."""
+    cut = log.status == "pending" and log.attempts and log.attempts[-1].end is None and log.attempts[-1].cut_short
+    return "interrupted" if cut or (log.status == "running" and not live) else log.status
+
+
 def _step(log: StepLog, live: bool) -> Document:
     result = log.result if log.status not in ("pending", "waiting") else None
     judged = result or (log.attempts[-1].end if log.attempts else None)
-    cut = log.status == "pending" and log.attempts and log.attempts[-1].end is None and log.attempts[-1].cut_short
     shown = Result(log.kind, plain(result.value)) if result and result.value is not None else None
     return {
         "id": log.id,
         "kind": log.kind,
-        "status": "interrupted" if cut or (log.status == "running" and not live) else log.status,
+        "status": step_status(log, live),
         "reason": result and (result.reason or ("success" if result.status == "succeeded" else None)),
         "attempts": len(log.attempts),
         "reused": log.reused,
@@ -142,6 +145,12 @@ def _step(log: StepLog, live: bool) -> Document:
         "needs": log.needs,
         "seconds": round(sum(attempt.end.seconds for attempt in log.attempts if attempt.end), 6),
     }
+
+
+def _end_state(summary: Summary, ended: Ended | None) -> str | None:
+    """A run that failed on its way has none. One whose end state has an exit code of its own has."""
+    reached = summary.verdict in ("success", "declined") or (ended and ended.exit_code is not None)
+    return summary.state if summary.phase == "finished" and reached else None
 
 
 def _why(log: StepLog) -> str:
@@ -165,7 +174,7 @@ def _waiting_on(store: Store, awaited: Iterable[int]) -> Document:
         "finished": [
             {
                 "id": run,
-                "end_state": it.state if it and it.phase == "finished" else None,
+                "end_state": it and _end_state(it, store.recent(run).ended if it.verdict == "step_failed" else None),
                 "status": it.phase if it else "unknown",
             }
             for run, it in runs.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
@@ -163,7 +164,7 @@ class WordCountBounds(Gate, tag="word_count_bounds"):
             raise Refusal.of("gate_bound_invalid", "word counts need 0 <= min <= max")
 
     def judge(self, case: Case) -> Judgement:
-        words, least = len(case.result.text.split()), self.min or 0
+        words, least = re.subn(r"\S+", "", case.result.text)[1], self.min or 0
         wanted = f"at least {least}" if self.max is None else f"{least} to {self.max}"
         return least <= words and (self.max is None or words <= self.max), f"{words} words, and {wanted} are wanted"
 
