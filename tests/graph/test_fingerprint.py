@@ -125,6 +125,21 @@ CHANGES = {
     "project module, whole": "import mine\n@task\ndef t(): return getattr(mine, 'h')()\n#mine\ndef h(): return «1»2»",
     "imported helper": "from mine import h\n@task\ndef t(): return h()\n#mine\nN = «1»2»\ndef h(): return N",
     "import in the body": "@task\ndef t():\n from mine import h\n return h()\n#mine\ndef h(): return «1»2»",
+    "import by name": "@task\ndef t(): return importlib.import_module('mine').N\n#mine\nN = «1»2»",
+    "set by the script": "import mine\nmine.N = «1»2»\n@task\ndef t():\n from mine import N\n return N\n#mine\nN = 0",
+    "own module, by name": "def h(): return «1»2»\n@task\ndef t(): return getattr(sys.modules[__name__], 'h')()",
+    "command line": "sys.argv[3:] = ['«a»b»']\n@task\ndef t(): return sys.argv[3]",
+    "patched library": "string.patched = lambda: «1»2»\n@task\ndef t(): return string.patched()",
+    "library function in a class": "class C: _f = staticmethod(re.«match»search»)\n@task\ndef t(): return C._f('a', 'ba')",
+    "subclass": "class B: pass\nclass C(B): n = «1»2»\n@task\ndef t(): return [c.n for c in B.__subclasses__()]",
+    "hint in quotes": "class I: n = «1»2»\nclass C: i: 'list[I]'\n@task\ndef t(): return typing.get_type_hints(C)",
+    "context variable": "v = contextvars.ContextVar('v', default=«1»2»)\n@task\ndef t(): return v.get()",
+    "another task's name": "a = task(lambda: 1, name='«a»b»')\n@task\ndef t(): return a.name",
+    "names in a table": "def «f»g»(): pass\nL = [«f»g»]\n@task\ndef t(): return [it.__name__ for it in L]",
+    "docstrings in a table": "def f(): '«a»b»'\nL = [f]\n@task\ndef t(): return [it.__doc__ for it in L]",
+    "docstring by getdoc": "from inspect import getdoc\ndef f(): '«a»b»'\n@task\ndef t(): return getdoc(f)",
+    "updated and read": "n = «1»2»\n@task\ndef t():\n global n\n n = n + 1\n return n",
+    "bound reader": "take = [«1»2»].pop\n@task\ndef t(): return take()",
 }
 
 SAME = {
@@ -157,6 +172,13 @@ SAME = {
     "field counter": "class C:\n def hit(s): s.n += 1\nc = C(); c.n = «0»5»\n@task\ndef t(): c.hit()",
     "class counter": "class C: n = «0»5»; log = [«»1»]\n@task\ndef t():\n C.n += 1\n C.log.append(1)",
     "counter beside a setting": "s = {'n': «0»5», 'on': 1}\n@task\ndef t():\n s['n'] += 1\n return s['on']",
+    "counter spelt out": "n = «0»5»\n@task\ndef t():\n global n\n n = n + 1",
+    "field counter spelt out": "c = types.SimpleNamespace(n=«0»5»)\n@task\ndef t(): c.n = c.n + 1",
+    "log by keyword": "log = [«»'t'»]\ndef note(*, to): to.append(1)\n@task\ndef t(): note(to=log)",
+    "bound append": "note = [«»'t'»].append\n@task\ndef t(): note('t')",
+    "the shared random generator": "from random import choice, random\n@task\ndef t(): return choice('ab'), random()",
+    "docstring under a class decorator": "class D:\n def __init__(s, f): wraps(f)(s)\n def __call__(s): s.__wrapped__()\n@task\n@D\ndef t(): '«a»b»'",
+    "name of an error's type": "def h(): '«a»b»'\n@task\ndef t(e=1): return h(), type(e).__name__",
     "set order": "C = {«'a', 'b', ('c', 1)»('c', 1), 'b', 'a'»}\n@task\ndef t(): return len(C)",
     "set of members": "class E(enum.Enum): A = 1; B = 2\nC = {«E.A, E.B»E.B, E.A»}\n@task\ndef t(): return len(C)",
     "warm cache": "@functools.cache\ndef h(): return 1\n«»h()»\n@task\ndef t(): return h()",
@@ -196,7 +218,7 @@ SAME = {
 
 HEADER = """\
 import abc, argparse, collections, contextlib, datetime, enum, functools, logging, operator, pathlib, random, re
-import string, threading, types, typing
+import contextvars, importlib, string, sys, threading, types, typing
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from flowing import Flow, task
@@ -207,19 +229,20 @@ import json, pathlib, sys, types
 from flowing import compute_step_key
 
 keys = {}
-for folder in pathlib.Path(sys.argv[1]).iterdir():
+for folder in sorted(pathlib.Path(sys.argv[1]).iterdir()):
     path = folder / "case.py"
     sys.path.insert(0, str(folder))
     sys.modules.pop("mine", None)
     module = sys.modules["case"] = types.ModuleType("case")
     exec(compile(path.read_text(), str(path) if sys.argv[2] == "source" else "<string>", "exec"), vars(module))
     keys[folder.name] = compute_step_key(module.t, [])
+    del sys.argv[3:]
 print(json.dumps(keys))
 """
 
 NEEDS_SOURCE = {
     "unread item", "counter by get", "log handed to a helper", "log as a default", "log by partial", "logs by key",
-    "field counter", "counter beside a setting",
+    "field counter", "counter beside a setting", "counter spelt out", "field counter spelt out", "log by keyword",
 }  # fmt: skip
 """Without source these rerun, which costs time and is never wrong."""
 

@@ -1,19 +1,12 @@
-"""A graph with a journal: what is replayed, what runs again, and what the file survives."""
+"""A graph with a journal: what is replayed, and what runs again."""
 
-import ast
-import base64
 import contextlib
 import csv
 import dataclasses
 import itertools
-import json
-import linecache
 import os
-import pickle
 import sqlite3
-import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy
@@ -21,58 +14,9 @@ import pydantic
 import pytest
 
 from flowing import STEP_KEY_VERSION, Flow, StepState, compute_step_key, task
-from support.project import eventually
+from support.graphs import JOURNAL, SCRIPT, chain, ran, run
 
-JOURNAL = Path("new/folder/journal.jsonl")
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def run(*tasks):
-    return Flow(*tasks, journal_path=JOURNAL, fail_fast=False).run()
-
-
-def ran(*tasks):
-    return [name for name, result in run(*tasks).items() if result.attempts]
-
-
-def chain(first=1, second=2):
-    a = task(lambda: first, name="a")
-    b = task(lambda a: a * second, name="b", depends_on=[a])
-    return task(lambda b: b + 1, name="c", depends_on=[b])
-
-
-SCRIPT = """
-    import os
-    from flowing import Flow, task
-
-    def note(name):
-        print(name)
-        if os.environ.get("CRASH") == name:
-            os.kill(os.getpid(), 9)
-
-    @task
-    def a():
-        note("a")
-        return {word for word in {"x", "y", "z"}}
-
-    @task(depends_on=[a])
-    def b(a):
-        note("b")
-        return min(a)
-
-    @task(depends_on=[b])
-    def c(b):
-        note("c")
-        return b * 2
-
-    flow = Flow(c, journal_path="journal.jsonl")
-    flow.run()
-    print(flow.value(c))
-"""
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def test_a_crash_or_an_edit_costs_only_the_work_that_changed(project):
@@ -86,46 +30,6 @@ def test_a_crash_or_an_edit_costs_only_the_work_that_changed(project):
     assert go(SCRIPT.replace("    @task\n", "    # Words.\n\n    @task(retry=2)\n").replace('"x"', "'x'"), 3) == ["xx"]
     assert go(SCRIPT.replace("min(", "max("), 4) == ["b", "c", "zz"]
     assert go(SCRIPT, 5) == ["xx"]
-
-
-def test_a_script_saved_with_a_bom_and_crlf_has_the_same_keys(project):
-    path = project.write("pipeline.py", SCRIPT)
-    project.run(sys.executable, path)
-    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert project.run(sys.executable, path).stdout == "xx\n"
-
-
-def declare(path, body):
-    Path(path).write_text(text := f"from flowing import task\n@task\ndef a(): return {body}\n")
-    exec(compile(text, path, "exec"), scope := {})
-    return scope["a"]
-
-
-def test_a_task_is_keyed_by_the_source_that_it_was_declared_with():
-    old, new = declare("edited.py", 1), declare("edited.py", 2)
-    assert [run(old)["a"].value, run(new)["a"].value] == [1, 2]
-    assert ran(declare("copy.py", 1)) == ran(declare("copy.py", "(2)")) == []
-
-
-def test_a_helper_whose_file_was_edited_after_its_import_is_not_taken_for_the_new_one():
-    Path("helper.py").write_text("def h(): return 2")
-    for version in (1, 2):
-        exec(compile(f"def h(): return {version}", "helper.py", "exec"), scope := {})
-        assert run(task(lambda h=scope["h"]: h(), name="a"))["a"].value == version
-
-
-def test_a_notebook_cell_that_is_run_again_replays(monkeypatch):
-    scope = {"task": task, "seen": {}}
-
-    def cell(number, text):
-        name = f"<cell-{number}>"
-        monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(keepends=True), name))
-        for statement in ast.parse(text).body:
-            exec(compile(ast.Module([statement], []), name, "exec"), scope)
-        return ran(scope["a"])
-
-    body = "import os\n@task\ndef a():\n    seen['a'] = seen.get('a', 0) + os.getpid()\n    return 1\n"
-    assert [cell(1, body), cell(2, f"# Again.\n{body}"), cell(3, body.replace("n 1", "n 2"))] == [["a"], [], ["a"]]
 
 
 def test_a_replayed_result_says_so_and_has_its_key():
@@ -258,6 +162,13 @@ def test_a_changed_input_reruns_a_task_and_a_touched_one_does_not(inputs):
         assert ran(a) == expected
 
 
+def test_an_input_that_does_not_exist_is_pointed_out(capsys):
+    run(task(lambda: 1, name="a", inputs=["dta.csv", "*.none"]))
+    assert [line for line in capsys.readouterr().err.splitlines() if "warning" in line] == [
+        "[flow] warning  a: its input dta.csv does not exist. Check the path in inputs=."
+    ]
+
+
 def test_a_missing_or_changed_output_reruns_a_task():
     def build(text):
         a = task(lambda: Path("out").write_text(text), name="a", outputs=["out"])
@@ -286,121 +197,3 @@ def test_plan_says_what_would_run_and_why_and_does_nothing():
     assert plan(chain(second=3)) == {"b": "its definition changed", "c": "it comes after b"}
     assert JOURNAL.read_bytes() == before
     assert list(Flow(chain()).plan()) == ["a", "b", "c"]
-
-
-def test_a_chain_takes_one_sync_a_task_and_its_replay_takes_none(monkeypatch):
-    from sluiceway.store import jsonl
-
-    syncs, sync = [], jsonl._sync
-    monkeypatch.setattr(jsonl, "_sync", lambda fd: syncs.append(sync(fd)))
-    assert [(run(chain()) and len(syncs)) for _ in range(2)] == [3, 3]
-
-
-def test_flowings_lines_are_left_in_place_unread_with_one_notice(capsys):
-    class Payload:
-        def __reduce__(self):
-            return os.mkdir, ("executed",)
-
-    line = json.dumps({"key": "v1:0", "value": base64.b64encode(pickle.dumps(Payload())).decode()}) + "\n"
-    JOURNAL.parent.mkdir(parents=True)
-    JOURNAL.write_text(line * 3)
-    assert ran(chain()) == ["a", "b", "c"]
-    assert capsys.readouterr().err.count("from flowing") == 1
-    assert ran(chain()) == [] and JOURNAL.read_text().startswith(line * 3) and not Path("executed").exists()
-
-
-def test_a_journal_cut_at_any_byte_loses_only_its_tail():
-    run(chain())
-    whole = JOURNAL.read_bytes()
-    for size in {*range(0, len(whole), 7), *range(len(whole) - 3, len(whole))}:
-        JOURNAL.write_bytes(whole[:size])
-        assert ran(chain()) == ["a", "b", "c"][whole[: size + 1].count(b"\n") :]
-        assert ran(chain()) == []
-
-
-@pytest.mark.parametrize(
-    ("damage", "expected"),
-    [
-        (lambda data: data + b"\0" * 99, []),
-        (lambda data: data + b"\xff\xfe junk", []),
-        (lambda data: data + b'{"key": "v1:torn', []),
-        (lambda data: data.replace(b",2,[]", b",7,[]"), ["b"]),
-        (lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n"), []),
-    ],
-)
-def test_damage_costs_only_its_own_line_and_does_not_swallow_the_next(damage, expected):
-    run(chain())
-    JOURNAL.write_bytes(damage(JOURNAL.read_bytes()))
-    assert ran(chain()) == expected
-    extra = task(lambda: "more", name="extra")
-    assert [ran(extra), ran(extra), run(chain())["c"].value] == [["extra"], [], 3]
-
-
-@pytest.mark.parametrize("content", ["name,age\nann,3\n", '{"sluiceway":99,"records":[]}\n'])
-def test_a_file_that_is_no_journal_of_ours_is_refused_and_left_alone(content):
-    Path("file").write_text(content)
-    with pytest.raises(OSError, match=r"not a journal|newer Sluiceway"):
-        Flow(chain(), journal_path="file").run()
-    assert Path("file").read_text() == content
-
-
-def test_a_full_disk_stops_the_run_and_spoils_nothing(project):
-    project.write("pipeline.py", SCRIPT)
-    limited = (
-        "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300)); runpy.run_path('pipeline.py')"
-    )
-    done = project.run(sys.executable, "-B", "-c", limited, code=1)
-    assert done.stdout.split() == ["a", "b"] and "OSError: cannot use the journal" in done.stderr
-    assert project.run(sys.executable, "pipeline.py").stdout.split() == ["b", "c", "xx"]
-
-
-def test_two_processes_on_one_journal_take_turns(project):
-    path = project.write("pipeline.py", SCRIPT.replace('note("b")', 'note("b"); input()'))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": project.dir}
-    with subprocess.Popen([sys.executable, "-u", path], **pipes) as first, open("log", "w") as log:
-        assert [first.stdout.readline(), first.stdout.readline()] == ["a\n", "b\n"]
-        with subprocess.Popen([sys.executable, path], stderr=log, **pipes) as second:
-            try:
-                eventually(lambda: "waiting for another run" in Path("log").read_text())
-            finally:
-                first.communicate("\n")
-            assert second.communicate()[0] == "xx\n"
-
-
-def test_a_flow_inside_a_task_cannot_wait_for_its_own_journal():
-    assert "journal_path of its own" in str(run(task(lambda: run(chain()), name="outer"))["outer"].error)
-
-
-def test_threads_on_one_journal_take_turns():
-    calls = []
-    a = task(lambda: calls.append(1), name="a")
-    threads = [threading.Thread(target=run, args=(a,)) for _ in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert calls == [1]
-
-
-def test_a_package_installed_in_any_folder_is_a_library_and_the_code_beside_it_is_not(project):
-    project.write("vendor/lib-1.dist-info/RECORD", "lib/__init__.py,,\n")
-    script = "import lib, mine, flowing; print(flowing.compute_step_key(flowing.task(lambda: lib.f() + mine.f())))"
-
-    def key(lib, mine):
-        project.write("vendor/lib/__init__.py", f"def f(): return {lib}")
-        project.write("vendor/mine.py", f"def f(): return {mine}")
-        return project.run(sys.executable, "-B", "-c", script, env={"PYTHONPATH": "vendor"}).stdout
-
-    assert key(1, 1) == key(2, 1) != key(2, 2)
-
-
-@pytest.mark.parametrize("declared", ["lib.t", "flowing.task(lib.f)"])
-def test_a_task_whose_body_is_installed_is_still_seen_to_change(project, declared):
-    project.write("site-packages/lib/__init__.py", "import flowing, lib.more\nf = lambda: more.N\nt = flowing.task(f)")
-
-    def key(number):
-        project.write("site-packages/lib/more.py", f"N = {number}")
-        script = f"import lib, flowing; print(flowing.compute_step_key({declared}))"
-        return project.run(sys.executable, "-B", "-c", script, env={"PYTHONPATH": "site-packages"}).stdout
-
-    assert key(1) == key(1) != key(2)

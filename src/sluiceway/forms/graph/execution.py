@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sluiceway.forms.graph import keys
@@ -21,7 +23,7 @@ from sluiceway.kernel.replay import new_stamp
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.scheduler import Node, schedule
 from sluiceway.kernel.step import Gate, Lineage, Outcome, Retry, Step, Verdict
-from sluiceway.kernel.values import Unstorable
+from sluiceway.kernel.values import Unreadable, Unstorable
 
 if TYPE_CHECKING:
     from sluiceway.forms.graph.awaiting import EventLoop
@@ -129,8 +131,8 @@ class Execution:
         inputs, stale = "", None
         if definitions:
             inputs = keys.inputs_of(task, sorted([(need, it.token) for need, it in needs.items()]))
-            if task.outputs or not task.cache or name in definitions.opaque:
-                stale = partial(self._stale, task, definitions.opaque.get(name))
+            if task.outputs or not task.cache or name in definitions.opaque or definitions.imports[name]:
+                stale = partial(self._stale, task, definitions)
         return Step(
             step_id,
             KIND,
@@ -202,13 +204,26 @@ class Execution:
             attempt.facts.update(files.survey(task.outputs))
         return Verdict("outputs", True)
 
-    def _stale(self, task: Task, opaque: str | None, result: Finished, _: bool) -> str | None:
-        if opaque or not task.cache:
-            return opaque or "it has cache=False"
+    def _stale(self, task: Task, definitions: keys.Definitions, result: Finished, _: bool) -> str | None:
+        if task.name in definitions.opaque or not task.cache:
+            return definitions.opaque.get(task.name, "it has cache=False")
+        self._load_classes(result, definitions.imports[task.name])
+        if not task.outputs:
+            return None
 
         from sluiceway.forms.graph import files
 
         return files.change(self.run.load(result.facts) or {}, task.outputs)
+
+    def _load_classes(self, result: Finished, modules: Sequence[str]) -> None:
+        """A value's class may be in a module that only its task imports. The task's code names it, not the journal."""
+        for module in modules:
+            if module not in sys.modules:
+                with suppress(Unreadable):
+                    self.run.load(result.value)
+                    return
+                with suppress(Exception):  # It is optional, or the task will say what is wrong when it runs.
+                    import_module(module)
 
     def _settle(self, name: str) -> Settled:
         outcome = self._outcomes[self.prefix + name]
@@ -231,9 +246,7 @@ class Execution:
             key = record.key or log.attempts[-1].start.key
             result.step_key = keys.public(*key.split(".")[:2]) if not key.endswith("held back.") else None
             if not outcome.stored:
-                token = (
-                    record.stamp
-                )  # Unique, so that nothing is replayed on the strength of a value we cannot compare.
+                token = record.stamp  # Unique, so nothing is replayed on the strength of a value we cannot compare.
                 say(f"warning  {name}: {record.message}. It and its dependents will run again next time.")
             elif record.status == "succeeded":
                 token = digest("result", key, record.value, record.facts)

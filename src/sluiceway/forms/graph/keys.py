@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from sluiceway.forms.graph.progress import say
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.history import History
 
@@ -25,12 +26,14 @@ class Definitions:
         prints = Fingerprints(tasks)
         self.of: dict[str, str] = {}
         self.opaque: dict[str, str] = {}
+        self.imports: dict[str, list[str]] = {}
+        """The modules that each task imports only when it runs."""
         self.shared: set[str] = set()
         """The tasks that another one's result would fit, and that therefore take only their own."""
         for task in tasks:
             parts = (task.fn, task.when, task.validate, task.retry_until, task.version, task.outputs or None)
             try:
-                self.of[task.name] = prints.of((*parts, prints.package(task.fn)))
+                self.of[task.name], self.imports[task.name] = prints.with_imports((*parts, prints.package(task.fn)))
             except Exception as error:  # Reading a user's object can run its code, which can raise anything.
                 self.of[task.name] = digest("opaque", task.name)
                 self.opaque[task.name] = f"what it uses cannot be compared with last time ({error})"
@@ -59,6 +62,8 @@ def inputs_of(task: Task, needs: Sequence[object]) -> str:
 
     from sluiceway.forms.graph import files
 
+    for path in files.absent(task.inputs):
+        say(f"warning  {task.name}: its input {path} does not exist. Check the path in inputs=.")
     return digest("inputs", needs, files.survey(task.inputs))
 
 

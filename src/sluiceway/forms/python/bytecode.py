@@ -6,7 +6,7 @@ import dis
 from collections.abc import Iterator, Sequence
 from types import CodeType
 
-from sluiceway.forms.python.uses import ANY, MUTATORS, Hop, Import, Reading, Use
+from sluiceway.forms.python.uses import ANY, LABELS, MUTATORS, Hop, Import, Reading, Use
 from sluiceway.kernel.digest import digest
 
 _FILLER = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL"})
@@ -21,16 +21,22 @@ def read(code: CodeType) -> Reading:
     own: list[Use] = [Use(name) for name in parameters]
     outer: list[Use] = []
     imports: list[Import] = []
+    labels: list[str] = []
     for part in _parts(code):
         steps = _instructions(part)
+        labels += ["__doc__"] if "getdoc" in part.co_names else []
         for at, step in enumerate(steps):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") or (
                 step.opname.startswith("LOAD_") and step.opname.endswith("DEREF") and step.argval in code.co_freevars
             ):
                 outer.append(_use(steps, at))
+            elif step.opname in _ATTRIBUTES and step.argval in LABELS:
+                labels.append(step.argval)
+            elif step.opname == "LOAD_CONST" and steps[at - 1].argval in ("import_module", "__import__"):
+                imports.append(Import(str(step.argval), 0, ()))
             elif step.opname == "IMPORT_NAME":
                 imports.append(Import(step.argval, steps[at - 2].argval, steps[at - 1].argval or ()))
-    return Reading(digest("bytecode", _shape(code)), own, list(dict.fromkeys(outer)), imports)
+    return Reading(digest("bytecode", _shape(code)), own, list(dict.fromkeys(outer)), imports, labels)
 
 
 def _parts(code: CodeType) -> Iterator[CodeType]:

@@ -6,6 +6,8 @@ import copyreg
 import enum
 import io
 import itertools
+import re
+import sys
 from _blake2 import blake2b
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,7 +15,9 @@ from functools import cached_property, partial
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from sluiceway.forms.python.paths import SINKS
 from sluiceway.forms.python.project import Project
+from sluiceway.forms.python.uses import LABELS, MUTATORS
 from sluiceway.kernel import values
 from sluiceway.kernel.digest import to_json
 
@@ -31,6 +35,13 @@ def library_name(module: str | None, name: str) -> str:
     """Private modules are left out, because libraries move things between them."""
     top, *rest = (module or "").split(".")
     return f"{'.'.join([top.lstrip('_'), *(part for part in rest if not part.startswith('_'))])}:{name}"
+
+
+def exported(method: Any, project: Project) -> str | None:
+    """The name of a method that a library offers as a function, as `random.choice` is one of a hidden generator."""
+    module, name = type(method.__self__).__module__, getattr(method, "__name__", "")
+    offered = getattr(sys.modules.get(module), "__dict__", {}).get(name) is method
+    return library_name(module, name) if offered and not project.owns(module) else None
 
 
 class Contents:
@@ -60,8 +71,13 @@ class Contents:
         self._seen[id(value)] = len(self._seen), value
         if cls is list:
             return ["list", self._each(value)]
+        if cls is dict and self._depth:
+            value = _steady(value)
         if cls is dict or cls is MappingProxyType:
             return ["dict", self._each(value), self._each(value.values())]
+        if "cython_function" in cls.__name__ or type(cls.__module__) is not str:  # The second is a function's proxy.
+            wrapped = getattr(value, "__wrapped__", None)
+            return library_name(value.__module__, value.__qualname__) if wrapped is None else self.describe(wrapped)
         if self._project.owns(cls.__module__):
             return ["object", self._mention(cls), self._own(value)]
         return [library_name(cls.__module__, cls.__qualname__), self._library(value)]
@@ -100,8 +116,15 @@ class Contents:
         if isinstance(value, cached_property):
             return self.describe(value.func)
         if isinstance(value, BuiltinFunctionType):
-            owner = None if isinstance(value.__self__, ModuleType) else self.describe(value.__self__)
-            return [library_name(value.__module__, value.__qualname__), owner]
+            owner = value.__self__
+            unread = isinstance(owner, ModuleType) or (value.__name__ in MUTATORS and type(owner) in SINKS)
+            name = library_name(value.__module__, value.__qualname__)
+            return exported(value, self._project) or [name, None if unread else self.describe(owner)]
+        if cls.__name__ == "TypeAliasType":
+            return self.describe(value.__value__)
+        if cls.__name__ == "ContextVar" and not self._depth:
+            with suppress(LookupError):
+                return self.describe(value.get())
         if cls.__name__ == "_lru_cache_wrapper":
             return self.describe(value.__wrapped__)
         if isinstance(value, enum.Enum):
@@ -168,9 +191,18 @@ class Contents:
         return self._each(list(part) if isinstance(part, Iterator) else part for part in recipe[1:] if part is not None)
 
 
+def _steady(held: dict[Any, Any]) -> dict[Any, Any]:
+    """A dict inside a library's object, less a module's globals and the addresses in pydantic's schemas."""
+    if "__builtins__" in held:
+        return {}
+    return held | {key: re.sub(r":\d+", "", held[key]) for key in ("ref", "schema_ref") if type(held.get(key)) is str}
+
+
 def _fields(value: object) -> dict[str, Any]:
     state: Any = object.__getstate__(value)
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
+    fields = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
+    copied = (*LABELS, "__module__", "__type_params__") if "__wrapped__" in fields else ()  # By `functools.update_wrapper`.
+    return {name: field for name, field in fields.items() if name not in copied}
 
 
 def _is_shown(cls: type, name: str) -> bool:

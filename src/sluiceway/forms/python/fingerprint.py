@@ -7,33 +7,39 @@ numbers the nodes in the order that it meets them, so it does not depend on what
 from __future__ import annotations
 
 import enum
+import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 from sluiceway.forms.python import syntax
-from sluiceway.forms.python.contents import CODE, SCALARS, Contents, library_name
+from sluiceway.forms.python.contents import CODE, SCALARS, Contents, Opaque, exported, library_name
 from sluiceway.forms.python.paths import MISSING, WRITTEN, reached
-from sluiceway.forms.python.project import Project, is_standard, package_digest
-from sluiceway.forms.python.signatures import layers
-from sluiceway.forms.python.uses import Use
+from sluiceway.forms.python.project import Project, is_standard, locate, package_digest
+from sluiceway.forms.python.signatures import layers, signature
+from sluiceway.forms.python.uses import Import, Use
 from sluiceway.kernel.digest import digest
 
 Summary: TypeAlias = tuple[object, Sequence[Any]]
 
 _SEES_ALL_LOCALS = frozenset({"super", "locals", "vars", "eval", "exec"})
 _SEES_ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
+_OWN_MODULE = frozenset({"sys", "modules", "__name__"})
 _METHODS = (FunctionType, classmethod, staticmethod)
 _COSMETIC = frozenset({"__doc__", "__module__", "__qualname__", "__firstlineno__"})
 _GENERATED = frozenset({"_abc_impl", "_is_protocol", "_field_defaults", "model_fields", "model_computed_fields"})
 
 
-def fingerprint(fn: Callable[..., object]) -> str:
-    """The fingerprint of one callable, as things stand now. Raises `Opaque` if part of it cannot be read."""
-    return Fingerprints([fn]).of([fn])
+class _Label(str):
+    """Mentioned by code that reads this attribute of some function or class, which could be any that is in reach."""
+
+
+class _Module(str):
+    """Mentioned by code that imports this as it runs."""
 
 
 class Fingerprints:
@@ -45,10 +51,22 @@ class Fingerprints:
         self._summaries: dict[object, tuple[Summary, object]] = {}
 
     def of(self, parts: Iterable[object]) -> str:
+        """Raises `Opaque` if something that the parts reach cannot be read."""
+        return self.with_imports(parts)[0]
+
+    def with_imports(self, parts: Iterable[object]) -> tuple[str, list[str]]:
+        """The fingerprint, and the modules that the code imports only when it runs."""
         nodes: list[Any] = []
         summaries: list[object] = [[self._value(part, nodes) for part in parts]]
         numbers: dict[object, int] = {}
+        roots, labels, imports = len(nodes), set(), []
         for node in nodes:
+            if type(node) is _Label:
+                labels.add(node)
+                continue
+            if type(node) is _Module:
+                imports.append(str(node))
+                continue
             key = (id(node.__func__), id(node.__self__)) if type(node) is MethodType else id(node)
             if key in numbers:
                 summaries.append(numbers[key])
@@ -59,7 +77,13 @@ class Fingerprints:
                 known = self._summaries[key] = (self._code(node, mentions), mentions), node  # Held, to keep its id.
             summaries.append(known[0][0])
             nodes += known[0][1]
-        return digest("fingerprint", summaries)
+        for label in sorted(labels):
+            texts = [getattr(node, label, None) for node in nodes[roots:] if self._is_labelled(node)]
+            summaries.append([text.split() for text in texts if type(text) is str])  # Versions indent differently.
+        return digest("fingerprint", summaries), imports
+
+    def _is_labelled(self, node: Any) -> bool:
+        return isinstance(node, FunctionType | MethodType | type) and self._project.owns(node.__module__)
 
     def package(self, fn: object) -> str | None:
         """If `fn` is an installed package's, a digest of all that package's code, which is too much to read."""
@@ -86,27 +110,22 @@ class Fingerprints:
             return self._class(node, mentions)
         if isinstance(node, ModuleType):
             return self._scope(vars(node), mentions) if self._project.owns(node.__name__) else ["module", node.__name__]
+        if type(node) is MethodType and (name := exported(node, self._project)):
+            return name
         fn, args, keywords = (
             (node.__func__, (node.__self__,), {}) if type(node) is MethodType else (node.func, node.args, node.keywords)
         )
-        if type(fn) is FunctionType and self._owns(fn) and len(args) <= (code := fn.__code__).co_argcount:
+        if type(fn) is FunctionType and self._project.wrote(fn) and len(args) <= (code := fn.__code__).co_argcount:
             names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             if keywords.keys() <= set(names[code.co_posonlyargcount :]):
                 return self._function(fn, dict(zip(names, args, strict=False)) | keywords, mentions)
         return ["bound", self._value((fn, args, dict(keywords)), mentions)]
 
-    def _owns(self, fn: FunctionType) -> bool:
-        filename = fn.__code__.co_filename
-        generated = filename.startswith("<") and not is_standard(filename)
-        return self._project.owns(
-            fn.__globals__.get("__name__"), fn.__globals__.get("__file__", filename) if generated else filename
-        )
-
     def _function(self, fn: FunctionType, given: dict[str, Any], mentions: list[Any]) -> object:
         """`given` has the arguments that are already bound."""
         code, scope = fn.__code__, fn.__globals__
         cells = dict(zip(code.co_freevars, map(_held, fn.__closure__), strict=True)) if fn.__closure__ else {}
-        if not self._owns(fn):
+        if not self._project.wrote(fn):
             return self._library_function(fn, cells, mentions)
         reading = syntax.read(code)
         parts: list[object] = [reading.text]
@@ -116,7 +135,7 @@ class Fingerprints:
             around[use.name] = cells[name] if name in cells else scope.get(name, MISSING)
         for use in reading.outer:
             parts.append(self._use(around[use.name], use, around, mentions))
-        if not _SEES_ALL_GLOBALS.isdisjoint(around):
+        if not _SEES_ALL_GLOBALS.isdisjoint(around) or _OWN_MODULE.issubset(code.co_names):
             parts.append(self._scope(scope, mentions))
         if fn.__defaults__ or fn.__kwdefaults__:
             positional = code.co_varnames[: code.co_argcount]
@@ -133,7 +152,26 @@ class Fingerprints:
             if attributes := {name: it for name, it in vars(fn).items() if name[:2] != "__" and name not in tallies}:
                 parts.append(self._value(attributes, mentions))
         if reading.imports:
-            parts.append(self._project.imported(reading.imports, scope.get("__package__") or ""))
+            parts.append(self._imports(reading.imports, scope, _added_folders(code, around), mentions))
+        mentions += map(_Label, reading.labels)
+        return parts
+
+    def _imports(
+        self, imports: Sequence[Import], scope: Mapping[str, Any], folders: list[str] | None, mentions: list[Any]
+    ) -> object:
+        """`folders` is None unless the function adds to `sys.path`."""
+        package = scope.get("__package__") or ""
+        parts: list[object] = [self._project.imported(imports, package, folders or [])]
+        for wanted in imports:
+            name, *_ = modules = wanted.modules(package)
+            mentions += map(_Module, modules)
+            top = name.partition(".")[0]
+            if folders is not None and not locate(top, folders):
+                raise Opaque(f"it imports {top} from a folder that it adds to sys.path. Add that at the top level")
+            if name in sys.modules and scope.get(top) is sys.modules.get(top) and self._project.owns(name):
+                # The script holds the module too, and so may have set things in it.
+                uses = [Use(name, ((".", taken),)) for taken in wanted.names] or [Use(name)]
+                parts += [self._use(sys.modules[name], use, {}, mentions) for use in uses]
         return parts
 
     def _use(self, value: object, use: Use, around: Mapping[str, Any], mentions: list[Any]) -> object:
@@ -143,12 +181,14 @@ class Fingerprints:
             value = WRITTEN
         return self._value(value, mentions)
 
-    def _only_writes(self, fn: object, position: int, value: object) -> bool:
+    def _only_writes(self, fn: object, at: int | str, value: object) -> bool:
         """Whether a helper does nothing but write to this argument."""
-        if type(fn) is not FunctionType or position >= fn.__code__.co_argcount or not self._owns(fn):
+        if type(fn) is not FunctionType or not self._project.wrote(fn):
             return False
-        reading = syntax.read(fn.__code__)
-        uses = [use for use in reading.parameters if use.name == fn.__code__.co_varnames[position]]
+        code = fn.__code__
+        positional, reading = code.co_varnames[: code.co_argcount], syntax.read(code)
+        name = at if at in (signature(fn).keywords or ()) else dict[object, str](enumerate(positional)).get(at)
+        uses = [use for use in reading.parameters if use.name == name]
         if not uses or any(use.name in _SEES_ALL_LOCALS for use in reading.outer):
             return False
         return all(use.writes and reached(value, use, self._project) is WRITTEN for use in uses)
@@ -172,15 +212,24 @@ class Fingerprints:
         for name, member in sorted(vars(cls).items()):
             fn = layers(getattr(member, "__func__", member))[-1] if isinstance(member, _METHODS) else None
             if isinstance(fn, FunctionType):
-                if self._owns(fn) and not (
+                if self._project.wrote(fn) and not (
                     name.startswith("__") and fn.__code__.co_filename == "<string>" and _is_record(cls)
                 ):
                     members[name] = member, syntax.read(fn.__code__).decorators
-                elif not name.startswith("_"):
+                elif name[0] != "_" or not (name[-1] == "_" or _is_record(cls)):
                     members[name] = member
             elif not _is_machinery(cls, name, member):
                 members[name] = member
         return ["class", cls.__qualname__, self._value((cls.__bases__, type(cls), members, _schema(cls)), mentions)]
+
+
+def _added_folders(code: CodeType, around: Mapping[str, Any]) -> list[str] | None:
+    """If the code adds to `sys.path`, the folders that it names outright."""
+    names = set(code.co_names)
+    if not {"sys", "path"} <= names or names.isdisjoint(("insert", "append", "extend")):
+        return None
+    paths = [it for it in (*code.co_consts, *around.values()) if isinstance(it, str | os.PathLike)]
+    return [os.path.abspath(path) for path in paths if os.path.isdir(path)]
 
 
 def _held(cell: CellType) -> Any:
@@ -223,7 +272,11 @@ def _schema(cls: Any) -> object:
     if issubclass(cls, enum.Enum):
         return dict(cls.__members__)
     own = vars(cls)
-    declared = [getattr(cls, "__annotations__", {}), own.get("_field_defaults"), own.get("__pydantic_fields__")]
+    annotations, scope = getattr(cls, "__annotations__", {}), getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    declared = [annotations, *map(own.get, ("_field_defaults", "__pydantic_fields__", "__private_attributes__"))]
+    for hint in annotations.values() if isinstance(annotations, dict) else ():
+        if isinstance(text := getattr(hint, "__forward_arg__", hint), str):  # A library may look these names up.
+            declared += [scope.get(name) for name in re.findall(r"\w+", text)]
     if fields := own.get("__dataclass_fields__"):
         unset = sys.modules["dataclasses"].MISSING
         for field in fields.values():

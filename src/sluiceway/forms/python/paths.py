@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from sluiceway.forms.python.project import Project
-from sluiceway.forms.python.uses import ANY, Hop, Use
+from sluiceway.forms.python.uses import ANY, LABELS, Hop, Use
 
 MISSING = "<missing>"
 WRITTEN = "<only written to>"
 
 _DICTS = frozenset({dict, defaultdict, OrderedDict, Counter})
 _SEQUENCES = frozenset({list, tuple, deque})
-_SINKS = _DICTS | _SEQUENCES | {set, bytearray, str, int, float, bool, type(None)}
+SINKS = _DICTS | _SEQUENCES | {set, bytearray, str, int, float, bool, type(None)}
 _UNKNOWN: Any = object()
 
 
@@ -49,12 +50,15 @@ def _hop(value: Any, hop: Hop, project: Project) -> Any:
 def _attribute(value: Any, name: str, project: Project) -> Any:
     cls = type(value)
     if cls is ModuleType:
-        lazy = "__getattr__" in vars(value)
-        return vars(value).get(name, _UNKNOWN if lazy else MISSING) if project.owns(value.__name__) else _UNKNOWN
+        return _global(value, name, project)
     if cls is FunctionType and name in vars(value):
         return vars(value)[name]
-    if name in ("__doc__", "__name__") and (cls is FunctionType or isinstance(value, type)):
+    if name in LABELS and (cls is FunctionType or isinstance(value, type)):
         return getattr(value, name)
+    if name == "__subclasses__" and isinstance(value, type):
+        return value, type.__subclasses__(value)
+    if name == "name" and hasattr(cls, "_fingerprinted"):
+        return _fields(value).get(name, _UNKNOWN)
     if isinstance(value, type) or isinstance(_declared(cls, "__getattribute__"), FunctionType):
         return _UNKNOWN
     declared = _declared(cls, name)
@@ -64,9 +68,19 @@ def _attribute(value: Any, name: str, project: Project) -> Any:
         return _UNKNOWN
     if name in (fields := _fields(value)) and (project.owns(cls.__module__) or cls.__name__.endswith("Namespace")):
         return fields[name]
-    if isinstance(declared, FunctionType) and project.owns(declared.__module__, declared.__code__.co_filename):
+    if isinstance(declared, FunctionType) and project.wrote(declared):
         return MethodType(declared, value)
     return _UNKNOWN
+
+
+def _global(module: ModuleType, name: str, project: Project) -> Any:
+    """Of a library's module, only what the user has put there counts."""
+    found = vars(module).get(name, _UNKNOWN if "__getattr__" in vars(module) else MISSING)
+    if project.owns(module.__name__):
+        return found
+    if module is sys and name == "argv":
+        return ["", *sys.argv[1:]]  # How the script's own path was typed changes nothing.
+    return found if type(found) is FunctionType and project.wrote(found) else _UNKNOWN
 
 
 def _declared(cls: type, name: str) -> Any:
@@ -88,11 +102,11 @@ def _only_written(value: Any, path: tuple[Hop, ...], writes: str, project: Proje
             parts = list(value.values() if cls in _DICTS else value)
         elif (part := _hop(value, path[0], project)) is _UNKNOWN:
             held = _declared(value, path[0][1]) if isinstance(value, type) and path[0][0] == "." else None
-            return held is not None and type(held) in _SINKS and _only_written(held, path[1:], writes, project)
+            return held is not None and type(held) in SINKS and _only_written(held, path[1:], writes, project)
         else:
             parts = [] if part is MISSING else [part]
         return all(_only_written(part, path[1:], writes, project) for part in parts)
     if writes.startswith("."):
         hooked = isinstance(_declared(cls, "__setattr__"), FunctionType)
         return not hooked and not isinstance(_declared(cls, writes[1:]), property)
-    return cls in _SINKS or cls.__module__ in ("queue", "_queue") or cls.__name__ in ("StringIO", "BytesIO")
+    return cls in SINKS or cls.__module__ in ("queue", "_queue") or cls.__name__ in ("StringIO", "BytesIO")

@@ -5,15 +5,23 @@ from __future__ import annotations
 import ast
 import os
 import sys
+import time
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from types import FunctionType
+from typing import TYPE_CHECKING
 
+from sluiceway.forms.python import texts
 from sluiceway.forms.python.syntax import parse, shape
 from sluiceway.forms.python.uses import Import, imports_of
 from sluiceway.kernel.digest import digest
 
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _SLUICEWAY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_unloaded_at: dict[str, int] = {}
 
 
 @cache
@@ -49,6 +57,29 @@ def _read(text: bytes, filename: str) -> tuple[str, list[Import]]:
     return digest("module", shape(tree)), [found for node in ast.walk(tree) for found in imports_of(node)]
 
 
+def _load_mark(module: str, filename: str) -> str:
+    """Text unique to this import of a module, if the file may have been edited since, as in a notebook.
+
+    An import then gives the old code, whose result must not be filed under the new text.
+    """
+    if (spec := getattr(sys.modules.get(module), "__spec__", None)) is None:
+        _unloaded_at[filename] = time.time_ns()
+    elif os.stat(filename).st_ctime_ns > _unloaded_at.get(filename, texts.BEGAN):
+        return str(vars(spec).setdefault("_sluiceway_mark", os.urandom(8).hex()))
+    return ""
+
+
+def locate(top: str, folders: list[str]) -> ModuleSpec | None:
+    """Where a top-level module would be imported from, if some folders were put first on `sys.path`."""
+    from importlib.machinery import PathFinder
+    from importlib.util import find_spec
+
+    try:
+        return PathFinder.find_spec(top, folders) or find_spec(top)
+    except (ImportError, ValueError):
+        return None
+
+
 @cache
 def package_digest(module: str) -> str | None:
     """Stands for all the Python files of the package that a loaded module is in, unless that is part of Python."""
@@ -76,6 +107,12 @@ class Project:
             known = self._owned[module, filename] = self._owns(module or "", filename)
         return known
 
+    def wrote(self, fn: FunctionType) -> bool:
+        """A function that was generated belongs to the module that it was generated for."""
+        filename, scope = fn.__code__.co_filename, fn.__globals__
+        generated = filename.startswith("<") and not is_standard(filename)
+        return self.owns(scope.get("__name__"), scope.get("__file__", filename) if generated else filename)
+
     def _owns(self, module: str, filename: str | None) -> bool:
         top = module.partition(".")[0]
         if filename is None:
@@ -85,33 +122,27 @@ class Project:
             return top not in sys.stdlib_module_names and (top == module or top not in sys.modules or self.owns(top))
         return not is_standard(filename) and (not _installed(filename) or top in self._packages)
 
-    def imported(self, imports: Iterable[Import], package: str) -> dict[str, str]:
+    def imported(self, imports: Iterable[Import], package: str, folders: list[str]) -> dict[str, str]:
         """The project's files that some imports would run, each as a digest. Nothing is imported to find out."""
         found: dict[str, str] = {}
         pending = [(wanted, package) for wanted in imports]
         for wanted, within in pending:
-            base = within.rsplit(".", wanted.level - 1)[0] if wanted.level else ""
-            module = ".".join(filter(None, (base, wanted.module)))
-            for name in (module, *(f"{module}.{name}" for name in wanted.names)):
-                for part, filename in self._files(name):
+            for name in wanted.modules(within):
+                for part, filename in self._files(name, folders):
                     if part not in found:
                         with open(filename, "rb") as file:
-                            found[part], more = _read(file.read(), filename)
+                            text, more = _read(file.read(), filename)
+                        found[part] = text + _load_mark(part, filename)
                         inside = part if filename.endswith("__init__.py") else part.rpartition(".")[0]
                         pending += [(wanted, inside) for wanted in more]
         return found
 
-    def _files(self, name: str) -> Iterable[tuple[str, str]]:
+    def _files(self, name: str, folders: list[str]) -> Iterable[tuple[str, str]]:
         """The files of a module and of the packages that hold it."""
         from importlib.machinery import PathFinder
-        from importlib.util import find_spec
 
-        top, *rest = name.split(".")
-        try:
-            spec = find_spec(top)
-        except (ImportError, ValueError):
-            return
-        so_far = top
+        so_far, *rest = name.split(".")
+        spec = locate(so_far, folders)
         while spec:
             if spec.origin and spec.origin.endswith(".py"):
                 if not self.owns(so_far, spec.origin):

@@ -41,7 +41,7 @@ def _read(code: CodeType) -> Reading:
     body = [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body
     text = digest("source", isinstance(node, ast.AsyncFunctionDef), args, shape(body))
     decorators = getattr(node, "decorator_list", None)
-    return Reading(text, *scan(node), digest("decorators", shape(decorators)) if decorators else "")
+    return scan(node, text, digest("decorators", shape(decorators)) if decorators else "")
 
 
 def shape(node: Any) -> Any:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
+BEGAN = time.time_ns()
 _stamps: dict[str, tuple[int, int]] = {}
 _versions: dict[str, list[bytes | str]] = {}
 

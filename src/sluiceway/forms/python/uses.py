@@ -21,19 +21,21 @@ MUTATORS = frozenset({
 """Methods of the standard containers that tell the caller nothing about what they hold."""
 TAKERS = frozenset({"pop", "popleft", "setdefault"})
 """Those that are as good as mutators when their value is dropped."""
+LABELS = ("__name__", "__qualname__", "__doc__")
+"""What a function has that does not count, unless some code looks at it."""
 
 
 class Use(NamedTuple):
     """`writes` is None for a read. Otherwise it is the method called on what `path` leads to, or one of these:
 
     "=" when the name itself is updated, "[]" when an item is stored, and ".name" when an attribute is. `passed`
-    is the name of a function that it is handed to, and its position among the arguments.
+    is the name of a function that it is handed to, and its position or keyword among the arguments.
     """
 
     name: str
     path: tuple[Hop, ...] = ()
     writes: str | None = None
-    passed: tuple[str, int] | None = None
+    passed: tuple[str, int | str] | None = None
 
 
 class Import(NamedTuple):
@@ -41,31 +43,48 @@ class Import(NamedTuple):
     level: int
     names: tuple[str, ...]
 
+    def modules(self, package: str) -> list[str]:
+        """The full name of the module, and then those of the names taken from it, which may be modules too."""
+        base = package.rsplit(".", self.level - 1)[0] if self.level else ""
+        module = ".".join(filter(None, (base, self.module)))
+        return [module, *(f"{module}.{name}" for name in self.names)]
+
 
 class Reading(NamedTuple):
-    """A function's code as a digest, its uses of its parameters and of outer names, and the imports inside it."""
+    """A function's code as a digest, its uses of its parameters and of outer names, and the imports inside it.
+
+    `labels` are those that it reads from objects which cannot be known until it runs, as in a loop over functions.
+    """
 
     text: str
     parameters: Sequence[Use]
     outer: Sequence[Use]
     imports: Sequence[Import]
+    labels: Sequence[str]
     decorators: str = ""
 
 
-def scan(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> tuple[list[Use], list[Use], list[Import]]:
-    scope = _Scope([])
-    scope.bound.update(_parameters(node.args))
+def scan(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, text: str, decorators: str) -> Reading:
+    scope, parameters = _Scope([], []), set(_parameters(node.args))
+    scope.bound.update(parameters)
     scope.visit_all(node.body if isinstance(node.body, list) else [node.body])
-    parameters = set(_parameters(node.args))
-    own = [use for use in scope.uses if use.name in parameters]
-    return list(dict.fromkeys(own)), list(dict.fromkeys(scope.free() + scope.escaped)), scope.imports
+    own = list(dict.fromkeys(use for use in scope.uses if use.name in parameters))
+    outer = list(dict.fromkeys(scope.free() + scope.escaped))
+    labels = [use.path[-1][1] for use in scope.labelled if ANY in use.path or use not in outer]
+    return Reading(text, own, outer, scope.imports, labels, decorators)
 
 
 def imports_of(node: ast.AST) -> list[Import]:
-    if isinstance(node, ast.Import):
-        return [Import(alias.name, 0, ()) for alias in node.names]
-    if isinstance(node, ast.ImportFrom):
-        return [Import(node.module or "", node.level, tuple(alias.name for alias in node.names))]
+    match node:
+        case ast.Import():
+            return [Import(alias.name, 0, ()) for alias in node.names]
+        case ast.ImportFrom():
+            return [Import(node.module or "", node.level, tuple(alias.name for alias in node.names))]
+        case ast.Call(
+            ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
+            [ast.Constant(str(name)), *_],
+        ):
+            return [Import(name.lstrip("."), len(name) - len(name.lstrip(".")), ())]
     return []
 
 
@@ -76,8 +95,8 @@ def _parameters(args: ast.arguments) -> list[str]:
 class _Scope(ast.NodeVisitor):
     """`escaped` holds the uses of names that an inner scope declared global, which no scope between can bind."""
 
-    def __init__(self, imports: list[Import]) -> None:
-        self.imports = imports
+    def __init__(self, imports: list[Import], labelled: list[Use]) -> None:
+        self.imports, self.labelled = imports, labelled
         self.uses: list[Use] = []
         self.escaped: list[Use] = []
         self.bound: set[str] = set()
@@ -91,7 +110,7 @@ class _Scope(ast.NodeVisitor):
             self.visit(node)
 
     def _nested(self, bound: Iterable[str], body: Iterable[ast.AST | None], *, hides: bool = True) -> None:
-        inner = _Scope(self.imports)
+        inner = _Scope(self.imports, self.labelled)
         inner.bound.update(bound)
         inner.visit_all(body)
         self.escaped += inner.escaped
@@ -155,17 +174,20 @@ class _Scope(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call, dropped: bool = False) -> None:
         method = node.func
+        self.imports += imports_of(node)
+        if "getdoc" in (getattr(method, "id", None), getattr(method, "attr", None)):
+            self.labelled.append(Use("", ((".", "__doc__"),)))
         if isinstance(method, ast.Attribute) and (method.attr in MUTATORS or (dropped and method.attr in TAKERS)):
             self._follow(method.value, method.attr)
         elif _lookup(node, "get") and isinstance(node.args[0], ast.Constant):
             return self._follow(node, None)
         elif isinstance(method, ast.Name) and not any(isinstance(arg, ast.Starred) for arg in node.args):
-            for at, arg in enumerate(node.args):
-                if isinstance(arg, ast.Name):
+            for at, arg in (*enumerate(node.args), *((keyword.arg, keyword.value) for keyword in node.keywords)):
+                if isinstance(arg, ast.Name) and at is not None:
                     self.uses.append(Use(arg.id, passed=(method.id, at)))
                 else:
                     self.visit(arg)
-            return self.visit_all([method, *node.keywords])
+            return self.visit(method)
         else:
             self.visit(method)
         return self.visit_all([*node.args, *node.keywords])
@@ -182,20 +204,12 @@ class _Scope(ast.NodeVisitor):
         self.visit_all([node.target, node.value])
 
     def visit_Assign(self, node: ast.Assign) -> None:
-        """`calls[x] = calls.get(x, 0) + 1` is `+=` by another spelling."""
-        (target, *more), value = node.targets, node.value
-        if not more and isinstance(target, ast.Subscript) and isinstance(value, ast.BinOp):
-            old = value.left
-            holder = old.value if isinstance(old, ast.Subscript) else _lookup(old, "get")
-            key = (
-                old.slice
-                if isinstance(old, ast.Subscript)
-                else old.args[0]
-                if isinstance(old, ast.Call) and holder
-                else None
-            )
-            if holder and key and (ast.dump(holder), ast.dump(key)) == (ast.dump(target.value), ast.dump(target.slice)):
-                return self.visit_all([target, value.right, *getattr(old, "args", ())])
+        """`n = n + 1` and `calls[x] = calls.get(x, 0) + 1` are `+=` by other spellings."""
+        match node:
+            case ast.Assign([target], ast.BinOp(old, op, more)):
+                holder, given = _lookup(old, "get"), getattr(old, "args", [])
+                if ast.unparse(ast.Subscript(holder, given[0]) if holder else old) == ast.unparse(target):
+                    return self.visit_all([ast.AugAssign(target, op, more), *given])
         return self.generic_visit(node)
 
     def _follow(self, node: ast.expr, writes: str | None) -> None:
@@ -217,7 +231,9 @@ class _Scope(ast.NodeVisitor):
             else:
                 break
         if isinstance(node, ast.Name):
-            self.uses.append(Use(node.id, tuple(reversed(path)), writes))
+            self.uses.append(use := Use(node.id, tuple(reversed(path)), writes))
+            if path and path[0][1] in LABELS and (".", "__class__") not in path:
+                self.labelled.append(use)
         else:
             self.visit(node)
 
