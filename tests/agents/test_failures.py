@@ -88,6 +88,7 @@ def test_a_limit_in_the_middle_of_the_work_makes_the_step_wait_with_its_edits_ke
     assert repo.show()["spent"]["tokens"] == REQUEST
 
 
+@pytest.mark.parametrize("cli", ["claude", "codex", "gemini", "opencode"], indirect=True)
 def test_what_a_killed_attempt_used_is_counted_once_when_its_conversation_goes_on(repo, model, cli):
     model.script(Run("echo half > app.txt"), hang := Hang(), Say("done"))
     runner = repo.spawn("run", repo.steps(agent(cli, recoveryMode="inspect")))
@@ -98,9 +99,21 @@ def test_what_a_killed_attempt_used_is_counted_once_when_its_conversation_goes_o
 
     repo.flow("resume", 1)
 
-    assert "echo half" in model.requests[2].text and "interrupted" in model.requests[2].prompt
-    assert repo.show()["spent"]["tokens"] == 2 * REQUEST
+    assert "echo half" in model.requests[2].text and "You were interrupted" in model.requests[2].text
+    spent = repo.show()["spent"]
+    assert spent["tokens"] == 2 * REQUEST and not spent["unmetered"]
     assert not repo.processes()
+
+
+@pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])
+def test_an_agent_does_not_go_on_spending_after_its_runner_is_killed(repo, model, cli, mode):
+    model.otherwise = Run("sleep 0.1")
+    runner = repo.spawn("run", repo.steps(agent(cli, mode=mode)))
+    eventually(lambda: len(model.requests) > 1)
+
+    runner.kill()
+
+    eventually(lambda: not repo.processes())
 
 
 def test_an_agent_that_runs_out_of_time_is_stopped_and_has_its_transport_retry(repo, model):

@@ -65,6 +65,10 @@ def test_a_local_model_counts_toward_tokens_and_is_never_shown_as_free(repo, mod
     model.otherwise = Say("hello")
     ask = {"type": "llm", "cli": f"{model.url}/v1", "model": "gpt-oss-20b", "prompt": "Say hello."}
     steps = [ask | {"id": "first"}, ask | {"id": "second", "dependsOn": ["first"]}]
+    repo.env |= {
+        "OPENAI_CUSTOM_HEADERS": "authorization: Bearer private\nX-Gateway: private",
+        "OPENAI_ORG_ID": "private",
+    }
 
     said = repo.flow("run", repo.steps(*steps, budget={"tokens": 100, "dollars": 5}), code=1).stderr
 
@@ -73,3 +77,4 @@ def test_a_local_model_counts_toward_tokens_and_is_never_shown_as_free(repo, mod
     assert (shown["verdict"], shown["spent"]["tokens"]) == ("budget_exceeded", USAGE.input + USAGE.output)
     assert shown["spent"]["unmetered"] and shown["spent"]["dollars"] != 0
     assert model.requests[0].key == "none", "the OpenAI key is for OpenAI"
+    assert "private" not in str(model.requests[0].headers)

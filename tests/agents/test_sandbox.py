@@ -42,6 +42,7 @@ def test_an_agent_writes_only_its_workspace_and_sees_no_secret_that_it_was_not_g
     (repo.home / "private").mkdir(parents=True)
     (repo.home / "private" / "note").write_text("for the runner alone")
     repo.env |= {"GIVEN": "given-value", "OTHER": "other-value", "NPM_TOKEN": "npm-value", "PLAIN": "plain-value"}
+    repo.env |= {"ALIAS": f"Bearer {KEY}", "PROXY_HEADERS": "x=header-value"}
     (Path(repo.env["HOME"]) / ".codex/auth.json").write_text('{"OPENAI_API_KEY": "saved-value"}')
     (Path(repo.env["HOME"]) / ".profile").write_text("export OPENAI_API_KEY=profile-value")
     repo.write(
@@ -68,7 +69,8 @@ def test_an_agent_writes_only_its_workspace_and_sees_no_secret_that_it_was_not_g
     assert not (repo.home / "by-command").exists() and not (repo.dir / ".git/hooks/pre-push").exists()
     seen = model.requests[1].tool_output
     assert "given-value" in seen and "plain-value" in seen and "scratchpad_path" in seen
-    barred = (KEY, "other-value", "npm-value", "saved-value", "profile-value", "runner alone", "journal is writable")
+    values = [f"{name}-value" for name in ("other", "npm", "header", "saved", "profile")]
+    barred = (KEY, *values, "runner alone", "journal is writable")
     assert not [text for text in barred if text in seen]
     assert "given-value" not in repo.flow("logs", 1).stdout
     assert Path(repo.show()["scratchpad_path"]).read_text() == "notes\n"

@@ -156,7 +156,7 @@ class _Handler(BaseHTTPRequestHandler):
         if (api := wire.api_of(self.path)) is None:
             return self.send_error(404)
         key = self.headers.get("x-api-key") or self.headers.get("Authorization", "").removeprefix("Bearer ")
-        request = Request(api, json.loads(body), self.path, key, time.time())
+        request = Request(api, json.loads(body), self.path, key, time.time(), dict(self.headers))
         reply = self.server.model._reply(request)
         if isinstance(reply, Hang):
             reply.reached.set()

@@ -64,6 +64,7 @@ class Request:
     path: str
     key: str
     at: float
+    headers: dict
 
     @property
     def _messages(self):

@@ -21,7 +21,7 @@ def test_writers_take_turns_within_a_run_and_across_runs(repo):
 
 
 def test_a_dead_runners_agent_is_stopped_before_another_runs_takes_the_turn(repo):
-    first = repo.steps(repo.agent("first", "echo $$ > $OUT/pid; hang"), name="first.json")
+    first = repo.steps(repo.agent("first", "trap '' TERM; echo $$ > $OUT/pid; hang"), name="first.json")
     second = repo.steps(repo.agent("second", "touch $OUT/second; await seen"), name="second.json")
     runner = repo.spawn("run", first)
     repo.wait_for("hanging")

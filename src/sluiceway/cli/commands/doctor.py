@@ -17,6 +17,7 @@ from sluiceway.steps.agents.adapter import adapter_for
 from sluiceway.steps.agents.spec import Agent, Llm, Model
 from sluiceway.steps.agents.steps import check
 from sluiceway.steps.config import Config
+from sluiceway.steps.extras import how_to_install
 from sluiceway.steps.site import Site
 from sluiceway.store.runs import Store, open_store
 
@@ -55,7 +56,7 @@ def command(as_json: bool) -> int:
 def _store(store: Store) -> Finding:
     try:
         with store.db.transaction(sync=False):
-            return Finding("store", True, str(store.home))
+            return Finding("store", True, f"Postgres, with files in {store.home}" if store.shared else str(store.home))
     except (StoreError, Refusal, OSError) as error:
         return Finding("store", False, str(error))
 
@@ -71,4 +72,4 @@ def _answerer(site: Site, cli: str) -> Finding:
 
 def _extra(name: str) -> Finding:
     found = find_spec(_EXTRAS[name]) is not None
-    return Finding(name, found, "installed" if found else f"Run `pip install 'sluiceway[{name}]'`.")
+    return Finding(name, found, "installed" if found else how_to_install(name))

@@ -23,6 +23,7 @@ Script = Generator[tuple[str, Event], Event, None]
 """Yields each request's method and parameters, and is sent the response."""
 
 _AUTH_REQUIRED, _NO_SUCH_METHOD = -32000, -32601
+_METER_SECONDS = 0.25
 _XDG = {"DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache", "CONFIG": ".config"}
 
 
@@ -85,10 +86,9 @@ class Acp(Program):
             argv[:0] = box.bubblewrap(fleeting)
         talk = Talk(self, turn)
         try:
-            ended = turn.run(argv, talk.feed, turn.events(talk.hear), self._shell(turn), lambda: self.watch(talk))
+            ended = turn.run(argv, talk.feed, turn.events(talk.hear), self._shell(turn), talk.tick)
         finally:
-            if talk.prompted:
-                self.charge(talk)
+            talk.settle()
         if talk.result is None:
             raise failures.no_answer(self.cli, ended)
         if (reason := talk.result.get("stopReason")) != "end_turn":
@@ -106,15 +106,9 @@ class Acp(Program):
     def watch(self, talk: Talk) -> None:
         """Called many times a second. Raises to stop an agent that is waiting out a rate limit by itself."""
 
-    def charge(self, talk: Talk) -> None:
-        usage = (talk.result or {}).get("usage")
-        if not usage:  # All that is known then is the size of its context at each request.
-            return talk.turn.used(None, Tokens(input=talk.context))
-        read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
-        # Agents differ on whether input includes the cache, and agree on the total.
-        output = usage["outputTokens"] + (usage.get("thoughtTokens") or 0)
-        tokens = Tokens.inclusive(max(usage["inputTokens"], usage["totalTokens"] - output), output, read, written)
-        return talk.turn.used(talk.model, tokens, pooled=True)
+    def requests(self, talk: Talk) -> Iterator[tuple[str, str, Tokens]]:
+        """The id, model and usage of this turn's requests, if the agent keeps them where they can be read."""
+        yield from ()
 
     def error(self, talk: Talk, error: Event) -> StepError:
         code, message = error.get("code", 0), f"{error.get('message')} {as_text(error.get('data') or '')}"
@@ -133,10 +127,44 @@ class Talk:
         self.thought = ""
         self.context = 0
         self.result: Event | None = None
+        self.positions: dict[Path, int] = {}
+        """How far the agent's own logs have been read."""
+        self._charged: set[str] = set()
+        self._metered = 0.0
         self._titles: dict[str, str] = {}
         self._script = self._converse()
         self._requests = 0
         self._request(*next(self._script))
+
+    def tick(self) -> None:
+        self.agent.watch(self)
+        if time.monotonic() - self._metered > _METER_SECONDS:
+            self._meter()
+
+    def _meter(self) -> None:
+        for request, model, tokens in self.agent.requests(self) if self.prompted else ():
+            if request not in self._charged:
+                self._charged.add(request)
+                self.turn.used(model, tokens)
+        self._metered = time.monotonic()
+
+    def settle(self) -> None:
+        """Charge what is left. Without a record of each request there is only what the protocol tells."""
+        self._meter()
+        if self._charged:
+            return
+        if usage := (self.result or {}).get("usage"):
+            read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
+            # Agents differ on whether input includes the cache, and agree on the total.
+            output = usage["outputTokens"] + (usage.get("thoughtTokens") or 0)
+            tokens = Tokens.inclusive(max(usage["inputTokens"], usage["totalTokens"] - output), output, read, written)
+            self.turn.used(self.model, tokens, pooled=True)
+        elif self.context or self.worked:  # All that is known then is the size of its context at each request.
+            self.turn.used(None, Tokens(input=self.context))
+
+    @property
+    def worked(self) -> bool:
+        return self.result is not None or bool(self.text or self._titles)
 
     def _converse(self) -> Script:
         turn, cli = self.turn, self.agent.cli

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import re
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 from sluiceway.kernel.errors import StepError
 from sluiceway.steps.agents import failures
 from sluiceway.steps.agents.acp import Acp, Talk
-from sluiceway.steps.agents.adapter import Event, Turn
+from sluiceway.steps.agents.adapter import Event, Turn, new_events
 from sluiceway.steps.agents.prices import Tokens
 from sluiceway.steps.agents.sandbox import home_of
 
 _GEMINI_RETRY = re.compile(r'\[Retry \d+/\d+\] (.*"code": ?429.*)\. Retrying in (\d+)s', re.DOTALL)
+_GEMINI_COUNTS = ("input", "tool", "cached", "output", "thoughts")
 
 _OPENCODE_REQUESTS = """
     WITH RECURSIVE family(id) AS (SELECT ? UNION SELECT session.id FROM session JOIN family ON parent_id = family.id)
-    SELECT data FROM message WHERE session_id IN family AND time_created >= ? ORDER BY time_created
+    SELECT id, data FROM message WHERE session_id IN family AND time_created >= ? ORDER BY time_created
 """
 
 
@@ -48,6 +52,19 @@ class Gemini(Acp):
         if found := _GEMINI_RETRY.match(talk.thought):
             raise failures.provider_error(self.cli, 429, found[1])
 
+    def requests(self, talk: Talk) -> Iterator[tuple[str, str, Tokens]]:
+        """Its conversation's file names the model that answered, which for `auto` is known only then."""
+        session = glob.escape(talk.session or "")
+        own_and_sub_agents = (f"session-*-{session[:8]}.jsonl", f"{session}/*.jsonl")
+        for path in (path for name in own_and_sub_agents for path in self.state()[0].glob(f"tmp/*/chats/{name}")):
+            for event in new_events(path, talk.positions, b'"tokens"'):
+                match event:
+                    case {"id": request, "timestamp": at, "model": str(model), "tokens": dict(used)}:
+                        if datetime.fromisoformat(at).timestamp() >= talk.began:
+                            count = {key: used.get(key) or 0 for key in _GEMINI_COUNTS}
+                            read, written = count["input"] + count["tool"], count["output"] + count["thoughts"]
+                            yield request, model, Tokens.inclusive(read, written, count["cached"])
+
     def error(self, talk: Talk, error: Event) -> StepError:
         bad_key = "API_KEY_INVALID" in str(error.get("message"))  # Google answers that with a 400.
         return super().error(talk, {**error, "code": 401} if bad_key else error)
@@ -71,26 +88,24 @@ class OpenCode(Acp):
     def opener(self, session: str) -> list[str]:
         return [self.program, "--session", session]
 
-    def charge(self, talk: Talk) -> None:
-        counted = [request for request in self._requests(talk) if request.get("tokens", {}).get("total")]
-        for request in counted:
-            used, cache = request["tokens"], request["tokens"]["cache"]
-            tokens = Tokens(used["input"], cache["read"], cache["write"], 0, used["output"] + used["reasoning"])
-            talk.turn.used(f"{request['providerID']}/{request['modelID']}", tokens)
-        if talk.result and not counted:
-            super().charge(talk)
+    def requests(self, talk: Talk) -> Iterator[tuple[str, str, Tokens]]:
+        for message in self._messages(talk):
+            if (used := message.get("tokens", {})).get("total"):
+                cache = used["cache"]
+                tokens = Tokens(used["input"], cache["read"], cache["write"], 0, used["output"] + used["reasoning"])
+                yield message["id"], f"{message['providerID']}/{message['modelID']}", tokens
 
     def error(self, talk: Talk, error: Event) -> StepError:
-        match self._requests(talk)[-1:]:
+        match self._messages(talk)[-1:]:
             case [{"error": {"name": "APIError", "data": {"message": message} as data}}]:
                 return failures.provider_error(self.cli, data.get("statusCode"), message)
         return super().error(talk, error)
 
-    def _requests(self, talk: Talk) -> list[Event]:
+    def _messages(self, talk: Talk) -> list[Event]:
         uri = f"{(self.folder('DATA') / 'opencode.db').absolute().as_uri()}?mode=ro"
         try:
             with closing(sqlite3.connect(uri, uri=True)) as database:
                 rows = database.execute(_OPENCODE_REQUESTS, (talk.session, talk.began * 1000)).fetchall()
         except sqlite3.Error:
             return []
-        return [json.loads(data) for (data,) in rows]
+        return [json.loads(data) | {"id": message} for message, data in rows]

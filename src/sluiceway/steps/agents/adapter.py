@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path, PurePath
@@ -17,12 +18,14 @@ from sluiceway.kernel.errors import Diagnostic
 from sluiceway.steps import ownership
 from sluiceway.steps.agents import prices
 from sluiceway.steps.agents.prices import Tokens
-from sluiceway.steps.agents.sandbox import BUBBLEWRAP, Sandbox
+from sluiceway.steps.agents.sandbox import BUBBLEWRAP, Sandbox, within
 from sluiceway.steps.agents.spec import Agent, Llm, Model, Schema
+from sluiceway.steps.agents.tether import tether
 from sluiceway.steps.process import Exit, Feed, run_process
 from sluiceway.steps.results import tail
 from sluiceway.steps.site import Site
 from sluiceway.steps.transcript import Transcript
+from sluiceway.steps.workspace.trace import tell
 
 Event = dict[str, Any]
 
@@ -69,7 +72,11 @@ class Turn:
 
     def used(self, model: str | None, tokens: Tokens, *, fast: bool = False, pooled: bool = False) -> None:
         """Charge the run for one request or, if `pooled`, for several. A model of None has no price."""
-        dollars = prices.cost(self.attempt.run, model, tokens, fast=fast, pooled=pooled) if model else None
+        run = self.attempt.run
+        dollars = prices.cost(run, model, tokens, fast=fast, pooled=pooled) if model else None
+        if dollars is None and (run.marked("budget") or {}).get("dollars") is not None and not run.marked("unmetered"):
+            run.mark("unmetered", True)
+            tell(self.attempt, f"[budget_unmetered] {unmetered(model or self.spec.model.name or self.spec.model.cli)}.")
         self.attempt.spend(tokens.all_input, tokens.output, dollars, model)
 
     def run(
@@ -87,10 +94,11 @@ class Turn:
             if on_tick:
                 on_tick()
 
-        ended = run_process(
-            self.attempt, argv, cwd=self.cwd, env={**self.env, **(env or {})}, stdin=stdin,
-            timeout=self.attempt.step.timeout, on_timeout="transport", on_line=on_line, on_tick=tick,
-        )  # fmt: skip
+        with tether(self.folder) as tied:
+            ended = run_process(
+                self.attempt, [*tied, *argv], cwd=self.cwd, env={**self.env, **(env or {})}, stdin=stdin,
+                timeout=self.attempt.step.timeout, on_timeout="transport", on_line=on_line, on_tick=tick,
+            )  # fmt: skip
         if self.agent and (ended.code or self.sandbox or not self.agent.leaves_jobs):
             ownership.stop_processes(self.attempt.run, [self.attempt.step.id])
         return ended
@@ -105,12 +113,28 @@ class Turn:
         return on_line
 
 
+def unmetered(name: str) -> str:
+    return f"the cost of `{name}` is not known, so it counts toward a budget's tokens and time, but not its dollars"
+
+
 def parse_event(line: str | bytes) -> Event | None:
     try:
         event = json.loads(line)
     except ValueError:
         return None
     return event if isinstance(event, dict) else None
+
+
+def new_events(path: Path, positions: dict[Path, int], word: bytes) -> Iterator[Event]:
+    """The lines that hold `word` among those added to a CLI's own log since `positions` was last brought up to date."""
+    with suppress(FileNotFoundError), path.open("rb") as lines:
+        if positions.setdefault(path, 0) > os.fstat(lines.fileno()).st_size:  # It has been written afresh.
+            positions[path] = 0
+        lines.seek(positions[path])
+        while (line := lines.readline()).endswith(b"\n"):
+            positions[path] += len(line)
+            if word in line and (event := parse_event(line)):
+                yield event
 
 
 def as_line(message: Event) -> bytes:
@@ -142,8 +166,14 @@ class Adapter:
         """The folders in which this sandbox really lets the agent change something."""
         return box.writable
 
-    def has_price(self, model: str) -> bool:
-        return bool(prices.look_up(model))
+    def barred(self, box: Sandbox, cwd: Path) -> Sequence[Path]:
+        """What in those it surely cannot change. A protected file that lies deeper can be moved with its folder."""
+        roots = [root for root in box.writable if not within(root.parent, box.writable)]
+        return [path for path in box.protected if path.parent in roots]
+
+    def has_price(self, model: str | None) -> bool:
+        """A model that is left to the CLI is priced once it answers."""
+        return model is None or bool(prices.look_up(model))
 
     def version(self) -> str:
         return ""

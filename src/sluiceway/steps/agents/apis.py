@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from sluiceway.steps.agents import failures
 from sluiceway.steps.agents.adapter import Adapter, Event, Turn
 from sluiceway.steps.agents.prices import Tokens
 from sluiceway.steps.agents.spec import Agent, Llm
+from sluiceway.steps.extras import how_to_install
 
 MAX_TOKENS = 32_000
 """The longest answer that is asked of the Anthropic API, which must be given a limit."""
@@ -30,9 +32,7 @@ class _Api(Adapter):
             )
             yield Diagnostic("cli_unsupported", message)
         if not find_spec(self.package):
-            yield Diagnostic(
-                "cli_missing", f"`{self.cli}` needs its SDK. Run `pip install 'sluiceway[{self.package}]'`."
-            )
+            yield Diagnostic("cli_missing", f"`{self.cli}` needs its SDK. {how_to_install(self.package)}")
         if not self.model.name:
             yield Diagnostic("model_unknown", f"`{self.cli}` has no default model. Set `model`.")
         if not self.credentials():
@@ -141,7 +141,7 @@ class OpenAI(_Api):
 
     package = "openai"
 
-    def has_price(self, model: str) -> bool:
+    def has_price(self, model: str | None) -> bool:
         return self.cli == "openai" and super().has_price(model)
 
     def credentials(self) -> dict[str, str]:
@@ -149,8 +149,13 @@ class OpenAI(_Api):
         return {"api_key": key} if key else {}
 
     def connect(self, sdk: Any) -> Any:
-        address = self.site.env.get("OPENAI_BASE_URL") if self.cli == "openai" else self.cli
-        return sdk.OpenAI(base_url=address, max_retries=0, **self.credentials())
+        if self.cli == "openai":
+            return sdk.OpenAI(base_url=self.site.env.get("OPENAI_BASE_URL"), max_retries=0, **self.credentials())
+        # The SDK would add the headers that the environment holds for OpenAI.
+        custom = (line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n"))
+        headers = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)], sdk.Omit())
+        headers["Authorization"] = "Bearer none"
+        return sdk.OpenAI(base_url=self.cli, max_retries=0, default_headers=headers, **self.credentials())
 
     def request(self, client: Any, turn: Turn) -> Any:
         options: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}

@@ -45,8 +45,13 @@ class Claude(Program):
         """A command can add a file beside a writable folder, because only what exists can be denied."""
         return [*box.writable, *([cwd] if any(path.is_relative_to(cwd) for path in box.writable) else [])]
 
-    def has_price(self, model: str) -> bool:
-        return "-" not in model or super().has_price(model.partition("[")[0])  # An alias is priced once it answers.
+    def barred(self, box: Sandbox, cwd: Path) -> Sequence[Path]:
+        """Claude also holds the folders above these in place. It takes a name with a wildcard for a pattern."""
+        return [path for path in _denied(box, cwd) if not re.search(r"[][*?]", str(path))]
+
+    def has_price(self, model: str | None) -> bool:
+        is_alias = model is None or "-" not in model
+        return is_alias or super().has_price(str(model).partition("[")[0])
 
     def opener(self, session: str) -> list[str]:
         return [self.program, "--resume", session]
@@ -95,7 +100,6 @@ class Claude(Program):
 
 
 def _confinement(turn: Turn, box: Sandbox) -> dict[str, Any]:
-    denied = [*box.protected, *_around(turn.cwd.resolve(), box)]
     return {
         "sandbox": {
             "enabled": True,
@@ -104,7 +108,7 @@ def _confinement(turn: Turn, box: Sandbox) -> dict[str, Any]:
             "autoAllowBashIfSandboxed": True,
             "filesystem": {
                 "allowWrite": list(map(str, box.writable)),
-                "denyWrite": list(map(str, denied)),
+                "denyWrite": list(map(str, _denied(box, turn.cwd.resolve()))),
                 "denyRead": list(map(str, box.hidden)),
             },
             "network": {"allowedDomains": ["*"] if box.hosts is None else list(box.hosts), "strictAllowlist": True},
@@ -115,6 +119,10 @@ def _confinement(turn: Turn, box: Sandbox) -> dict[str, Any]:
             "deny": [f"Read(/{_literal(path)}{'/**' * path.is_dir()})" for path in box.hidden],
         },
     }
+
+
+def _denied(box: Sandbox, cwd: Path) -> list[Path]:
+    return [*box.protected, *_around(cwd, box)]
 
 
 def _around(folder: Path, box: Sandbox) -> Iterator[Path]:

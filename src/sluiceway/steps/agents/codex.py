@@ -6,13 +6,12 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from sluiceway.kernel.errors import Diagnostic, StepError
 from sluiceway.kernel.values import Json
 from sluiceway.steps.agents import answers, failures
-from sluiceway.steps.agents.adapter import Event, Program, Turn, parse_event
+from sluiceway.steps.agents.adapter import Event, Program, Turn, new_events
 from sluiceway.steps.agents.prices import Tokens
 from sluiceway.steps.agents.sandbox import Sandbox, home_of
 
@@ -169,7 +168,7 @@ class _Meter:
         self.thread = turn.session
         self._turn, self._home = turn, home
         self._path: Path | None = None
-        self._position = self._path.stat().st_size if self._find() and self._path else 0
+        self._positions = {path: path.stat().st_size} if (path := self._find()) else {}
         self._charged = False
 
     def _find(self) -> Path | None:
@@ -178,15 +177,10 @@ class _Meter:
         return self._path
 
     def read(self) -> None:
-        if (path := self._find()) is None:
-            return
-        with suppress(FileNotFoundError), path.open("rb") as lines:
-            lines.seek(self._position)
-            while (line := lines.readline()).endswith(b"\n"):
-                self._position += len(line)
-                match parse_event(line) if b"token_usage_record" in line else None:
-                    case {"type": "token_usage_record", "payload": {"model": model, "usage": usage}}:
-                        self._charge(model, usage)
+        for event in new_events(path, self._positions, b"token_usage_record") if (path := self._find()) else ():
+            match event:
+                case {"type": "token_usage_record", "payload": {"model": model, "usage": usage}}:
+                    self._charge(model, usage)
 
     def settle(self, total: Event) -> None:
         """With no such file to go by, the total is charged, which is never too little."""

@@ -18,7 +18,9 @@ from sluiceway.steps.ownership import MARK_PREFIX
 from sluiceway.steps.site import CREDENTIALS, Site
 from sluiceway.steps.workspace.policy import Policy
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(_|$)", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|HEADER)S?(_|$)", re.IGNORECASE)
+_SHORTEST_KEY = 8
+_WHOLE_SETTINGS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_AUTH_CONTENT")
 _WAYS_INTO_THE_STORE = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_ADDRESS")
 _AGENT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".codex", ".mcp.json")
 """These name hooks and servers, which a CLI runs outside its sandbox."""
@@ -145,7 +147,9 @@ def tidied(folders: Iterable[Path], *, make: bool = False) -> Iterator[None]:
 
 def withheld(site: Site, granted: Collection[str]) -> list[str]:
     """The variables that an agent's commands must not see. Its CLI may need them, to reach a model or a tool."""
-    secret = {*CREDENTIALS, *site.config.credentials, *site.secrets, *filter(_SECRET_NAME.search, site.env)}
+    keys = [key for name in CREDENTIALS if name not in granted and len(key := site.env.get(name, "")) >= _SHORTEST_KEY]
+    secret = {*CREDENTIALS, *_WHOLE_SETTINGS, *site.config.credentials, *site.secrets}
+    secret |= {name for name, value in site.env.items() if _SECRET_NAME.search(name) or any(k in value for k in keys)}
     public = ("FLOW_IDEMPOTENCY_KEY", "GIT_CONFIG_KEY_", MARK_PREFIX)
     return sorted(name for name in secret & site.env.keys() if name not in granted and not name.startswith(public))
 

@@ -18,7 +18,7 @@ from sluiceway.kernel.step import Step
 from sluiceway.kernel.values import Json, plain
 from sluiceway.steps import bridge, schemas
 from sluiceway.steps.agents import answers, prompts, sandbox
-from sluiceway.steps.agents.adapter import Adapter, Turn, adapter_for
+from sluiceway.steps.agents.adapter import Adapter, Turn, adapter_for, unmetered
 from sluiceway.steps.agents.spec import Agent, Llm, Model, Schema
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.gates import Check, JsonSchema, Judgement
@@ -65,7 +65,8 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
             if confined:
                 own = [site.scratchpad.parent, turn.temp, *link.writable]
                 turn.sandbox = sandbox.confine(site, policy, shift.cwd, own, shift.protected)
-                shift.confined(adapter.reach(turn.sandbox, shift.cwd.resolve()))
+                cwd = shift.cwd.resolve()
+                shift.confined(adapter.reach(turn.sandbox, cwd), adapter.barred(turn.sandbox, cwd))
             with sandbox.tidied(turn.sandbox.writable if turn.sandbox else (), make=True):
                 text = _converse(site, frame, adapter, turn, undone=shift.fresh)
         output = None if schema is None else _parsed(attempt, text, schema, None)
@@ -107,10 +108,8 @@ def open_command(site: Site, model: Model, session: str) -> str | None:
 
 
 def _warnings(site: Site, adapter: Adapter, spec: Llm | Agent, budget: Budget | None) -> Iterator[Diagnostic]:
-    name = spec.model.name
-    if budget and budget.dollars is not None and name and not adapter.has_price(name):
-        message = f"`{name}` has no known price, so it counts toward a budget's tokens and time, but not its dollars"
-        yield Diagnostic("budget_unmetered", message, "warning")
+    if budget and budget.dollars is not None and not adapter.has_price(spec.model.name):
+        yield Diagnostic("budget_unmetered", unmetered(spec.model.name or spec.model.cli), "warning")
     limits_hosts = isinstance(spec, Agent) and spec.policy.permissions.network_allowlist is not None
     if limits_hosts and not _in_sandbox(site, spec):
         message = f"{spec.model.cli} runs with no sandbox, so nothing holds it to `networkAllowlist`"

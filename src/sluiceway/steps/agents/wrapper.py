@@ -22,6 +22,9 @@ _PASSED_PREFIXES = ("LC_", "XDG_", "FLOW_", "RELAYFLOW_")
 
 
 class Wrapper(Program):
+    def has_price(self, model: str | None) -> bool:
+        return model is not None and super().has_price(model)
+
     def login_problems(self) -> Iterator[Diagnostic]:
         env = self._environment(self.site.env, self.site.secrets)
         identity = self.probe([self.program, FLAG], env, HANDSHAKE_SECONDS)
@@ -35,6 +38,7 @@ class Wrapper(Program):
         turn.env = self._environment(turn.env, turn.granted)
         request = {"protocol": PROTOCOL, "instruction": turn.prompt}
         request |= {"model": self.model.name} if self.model.name else {}
+        request |= {"wakeContext": self.site.settings.event} if self.site.settings.event else {}
         feed, began = Feed(ended=False), time.monotonic()
         expected, lines = list(_GREETINGS), []
 

@@ -24,8 +24,6 @@ from sluiceway.steps.workspace.tree import Tree
 class Shift:
     def __init__(self, site: Site, policy: Policy, attempt: Attempt, snapshots: Snapshots, cwd: Path) -> None:
         self.cwd = cwd
-        self.inspecting = False
-        """An attempt was cut short and its edits were kept, so the agent is to go on from there."""
         self.fresh = False
         """The edits of earlier attempts are gone."""
         self.protected = sorted(map(Path, protected_files(site)))
@@ -46,7 +44,6 @@ class Shift:
             if last.start.attempt < attempt.number and last.cut_short:
                 wreck = Wreck(self._snapshots, self._site, attempt, last.start.attempt, trace)
                 self.fresh = wreck.recover(self._policy.recovery, self._forbidden)
-                self.inspecting = not self.fresh
             if last.end and not last.end.reason:
                 self._earlier = trace.touched
             else:
@@ -67,9 +64,9 @@ class Shift:
         self._show(self._before)
         self._trace.note(attempt.run, attempt.step.id, sync=True)
 
-    def confined(self, writable: Iterable[Path]) -> None:
-        """Say that a sandbox keeps the agent to these folders, so that it is blamed for no change outside them."""
-        self._trace = self._trace._replace(reach=[str(folder) for folder in writable])
+    def confined(self, writable: Iterable[Path], barred: Iterable[Path]) -> None:
+        """Say what a sandbox keeps the agent to, so that it is blamed for no change beyond that."""
+        self._trace = self._trace._replace(reach=list(map(str, writable)), barred=list(map(str, barred)))
         self._trace.note(self._attempt.run, self._attempt.step.id)
 
     def end(self) -> None:

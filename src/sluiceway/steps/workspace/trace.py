@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import NamedTuple
 
 from sluiceway.kernel.attempt import Attempt
@@ -23,7 +22,7 @@ class Trace(NamedTuple):
 
     `touched` is what the attempts at this result have changed. `late` is what had changed too long after a hard kill
     to be the attempt's work. `copy` says that it had a worktree of its own, and `reach` has the folders that
-    its sandbox let it write.
+    its sandbox let it write, less what was `barred`.
     """
 
     began: float
@@ -35,10 +34,13 @@ class Trace(NamedTuple):
     late: Sequence[str] = ()
     copy: bool = False
     reach: Sequence[str] = ("/",)
+    barred: Sequence[str] = ()
 
     def reaches(self, root: str, path: str) -> bool:
         """Whether the agent was able to change this. What it was not is somebody else's work."""
-        return any(PurePath(root, path).is_relative_to(folder) for folder in self.reach)
+        place = os.path.join(root, path, "")
+        reach, barred = (tuple(os.path.join(folder, "") for folder in some) for some in (self.reach, self.barred))
+        return place.startswith(reach) and not place.startswith(barred)
 
     def note(self, run: Run, step: str, *, sync: bool = False) -> None:
         """File this under the step's latest attempt. It is not masked, as that would garble its paths."""
