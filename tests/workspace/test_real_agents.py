@@ -47,3 +47,23 @@ def test_the_users_edit_is_not_blamed_on_an_agent_that_a_sandbox_keeps_from_writ
     assert repo.read("src/app.py") == "mine\n"
     assert not (repo.dir / "blocked").exists()
     assert repo.show()["step"]["look"]["output"]["artifacts"] == []
+
+
+@pytest.mark.parametrize(("cli", "flow"), [("claude", "flows/edit.json"), ("codex", "edit.json")])
+def test_nor_is_an_edit_to_the_flow_or_beside_the_globs(repo, cli, flow):
+    def user_saves_files(request):
+        repo.write(flow, repo.read(flow).replace("Edit", "Mine"))
+        repo.write("unstaged.txt", "mine\n")
+        return Run("echo two > src/app.py; echo x >> unstaged.txt")
+
+    step = {"id": "edit", "type": "agent", "cli": cli, "instruction": "Edit", "permissions": {"fileGlobs": ["src"]}}
+    with ModelServer() as model:
+        repo.env |= model.environment(repo.env["HOME"], cli)
+        model.script(user_saves_files, Say("done"), user_saves_files, Say("done"))
+        repo.flow("run", repo.steps(step, name=flow))
+        assert "Mine" in repo.read(flow)
+        assert (repo.read("unstaged.txt"), repo.read("src/app.py")) == ("mine\n", "two\n")
+
+        del step["permissions"]
+        repo.flow("run", repo.steps(step, name=flow))
+        assert "Mine" in repo.read(flow)

@@ -7,6 +7,7 @@ import pytest
 
 from sluiceway.steps.workspace.pulse import BEAT_SECONDS, GRACE_SECONDS
 from sluiceway.steps.workspace.scan import MAX_HOME_FILES
+from support.project import eventually
 
 HALF = "if once; then echo half > src/app.py; echo junk > junk.txt; %s; fi"
 
@@ -104,6 +105,15 @@ def test_a_reset_does_not_silently_undo_a_step_that_ran_alongside(repo):
     )
     repo.flow("run", repo.steps(beside, signal_end, edit), code=3)
     repo.go_on("yes")
+    assert repo.read("made") == "made\n"
+
+
+def test_nor_one_that_is_still_running(repo):
+    beside = f"until [ -e {repo.out}/begun ]; do sleep 0.02; done; echo made > made; touch {repo.out}/made; sleep 600"
+    edit = repo.agent("edit", "if once; then touch $OUT/begun; await made; crash; fi")
+    repo.spawn("run", repo.steps(repo.shell("beside", beside), edit))
+    repo.wait_for("made")
+    eventually(lambda: repo.show()["step"]["edit"]["status"] in ("waiting", "succeeded"))
     assert repo.read("made") == "made\n"
 
 

@@ -15,7 +15,7 @@ SHOWN = "diff shown"
 """Names the note of the two snapshots whose diff a question holds."""
 
 _MARK = "workspace"
-_FILE_GATES = ("subprocess_gate", "predicate")
+_FILE_GATES = ("subprocess_gate", "predicate", "transition")
 
 
 class Expiry(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -24,6 +25,8 @@ from sluiceway.steps.workspace.trace import Trace, protected_files, tell, trace_
 
 REPOSITORY = ".git/"
 """Stands for HEAD and the index in a list of paths."""
+
+_WRITERS = ("shell", "python", "dispatch")
 
 
 def undo(snapshots: Snapshots, run: int, about: Rescue, before: Snapshot, now: Snapshot) -> str:
@@ -149,15 +152,10 @@ class Wreck:
 
     def _foreign(self, began: float) -> set[str]:
         """Files that another step may have written meanwhile, or that were moved in from where no snapshot reaches."""
-        spans = [
-            (other.start.at, other.end.at)
-            for log in list(self._attempt.run.history.steps.values())
-            for other in log.attempts
-            if log.kind in ("shell", "python", "dispatch")
-            and other.end
-            and other.end.at > began
-            and not other.end.reason
-        ]
+        logs = [log for log in list(self._attempt.run.history.steps.values()) if log.kind in _WRITERS]
+        ended = [(other.start, other.end) for log in logs for other in log.attempts if other.end]
+        spans = [(start.at, end.at) for start, end in ended if end.at > began and not end.reason]
+        spans += [(log.attempts[-1].start.at, math.inf) for log in logs if log.status == "running"]
         held = {change.old.blob for change in self._changes if change.old}
         found = set()
         for path, old, new, _ in self._changes:

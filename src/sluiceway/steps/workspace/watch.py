@@ -121,6 +121,11 @@ class Watch:
                 asking = expiry.disturbances  # The files are as they were, so an answer given for them stands.
         return attempt.ask(text, topic=f"{topic} {asking}", **how)
 
+    def lapsed(self, step: str) -> int:
+        """For a form that replays nothing: 0 while a step's result holds, or else a number for this state of files."""
+        log = self.run.history.steps.get(step)
+        return self._ledger.disturbances if log and log.result and self._ledger.expiry(log.result) else 0
+
     def _stale(self, own: Stale | None, step: str, once: bool, result: Finished, borrowed: bool) -> str | None:
         if own and (reason := own(result, borrowed)):
             return reason
