@@ -1,9 +1,12 @@
-"""A run's progress, on stderr."""
+"""A run's progress, on stderr: live in a terminal, and plain lines anywhere else."""
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from sluiceway.cli import console
 from sluiceway.control.report import timestamp
@@ -14,6 +17,13 @@ from sluiceway.store.runs import Store
 @contextmanager
 def progress(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Output], None]]:
     """An observer for the Runner. It is called from many threads, for the run and for children that it drives."""
+    if can_draw(sys.stderr):
+        from sluiceway.cli.live import live
+
+        with live(store, run) as observer:
+            yield observer
+        return
+
     console.tell(f"run {run}: {store.summary(run).flow}")
 
     def observe(source: int, record: r.Record | r.Output) -> None:
@@ -21,6 +31,10 @@ def progress(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Out
             console.tell(f"  {line}" if source == run else f"    run {source}: {line}")
 
     yield observe
+
+
+def can_draw(stream: IO[str]) -> bool:
+    return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
 def describe(record: r.Record | r.Output) -> str | None:

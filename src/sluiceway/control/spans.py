@@ -101,14 +101,15 @@ def _attempt_id(uid: str, attempt: AttemptLog) -> int:
 class _Spans:
     def __init__(self, provider: TracerProvider, store: Store, summary: Summary, history: History) -> None:
         from opentelemetry import propagate, trace
+        from opentelemetry.sdk.trace.sampling import Decision
 
         self._tracer, self._summary, self._history = provider.get_tracer("sluiceway"), summary, history
         family = [summary, *store.ancestors(summary)]
         self._outer = propagate.extract({"traceparent": os.environ.get("TRACEPARENT", "")})
         caller = trace.get_current_span(self._outer).get_span_context()
         self._trace = caller.trace_id or _id(family[-1].uid, bits=128)
-        sampled = provider.sampler.should_sample(self._outer, self._trace, summary.flow).decision.is_sampled()
-        self._flags = trace.TraceFlags(int(sampled))
+        decision = provider.sampler.should_sample(self._outer, self._trace, summary.flow).decision
+        self._flags = trace.TraceFlags(int(decision is Decision.RECORD_AND_SAMPLE))
         for parent in family[1:2]:
             for log in store.recent(parent.id).steps.values():
                 if log.attempts and log.attempts[-1].notes.get("child") == summary.id:

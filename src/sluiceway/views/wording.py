@@ -44,7 +44,7 @@ def cost(spent: Mapping[str, Any]) -> str:
         return ""
     if spent["dollars"] is None:
         return f"{spent['tokens']:,} tokens, unmetered"
-    return f"{spent['tokens']:,} tokens, {dollars(spent['dollars'])}" + " and some unmetered" * spent["unmetered"]
+    return f"{spent['tokens']:,} tokens, {dollars(spent['dollars'])}" + " and some unmetered" * bool(spent["unmetered"])
 
 
 def duration(seconds: float) -> str:

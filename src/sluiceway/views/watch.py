@@ -1,0 +1,212 @@
+"""Follows runs as they go: what each is doing, what it has spent, and which need a person.
+
+A look reads only what the journal has gained since the last one. A `Watch` is for one thread at a time.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from sluiceway.control import report
+from sluiceway.control.questions import OpenQuestion, open_questions
+from sluiceway.kernel.budget import Budget
+from sluiceway.kernel.history import History, StepLog
+from sluiceway.kernel.records import Retried
+from sluiceway.store.runs import Store, Summary
+from sluiceway.views import status
+from sluiceway.views.status import Status
+from sluiceway.views.wording import cost, dollars, duration, one_line, plural
+
+MOST_FOLLOWED = 50
+"""Of the runs that are at work, and of those that need a person, a board reads the journals of this many."""
+
+_DAY = 86400
+
+
+class Activity(NamedTuple):
+    """A step that is under way. `note` is its last line of output, or what it waits for."""
+
+    step: str
+    status: Status
+    seconds: float
+    attempt: str
+    note: str
+    child: int | None
+
+
+class Meter(NamedTuple):
+    """Spend against one limit of a budget."""
+
+    text: str
+    share: float
+
+
+class Glance:
+    """A run, as its summary row has it."""
+
+    def __init__(self, store: Store, summary: Summary) -> None:
+        self.store, self.summary, self.id, self.now = store, summary, summary.id, time.time()
+        self.phase = report.phase(store, summary)
+        self.questions: list[OpenQuestion] = []
+
+    @property
+    def status(self) -> Status:
+        return status.NEEDS_YOU if self.questions else status.of_run(self.phase, self.summary.verdict)
+
+    @property
+    def seconds(self) -> float:
+        resting = self.summary.over or self.phase == "suspended"
+        return (self.summary.updated if resting else self.now) - self.summary.created
+
+    @cached_property
+    def spent(self) -> report.Document:
+        spend = self.store.family_spend(self.id)
+        return report.spending(spend.tokens, spend.dollars, spend.unmetered)
+
+    @property
+    def price(self) -> str:
+        """The shortest account of the cost that is still true."""
+        if self.spent["dollars"] is None:
+            return "unmetered"
+        return dollars(self.spent["dollars"]) + "+" * self.spent["unmetered"] if cost(self.spent) else ""
+
+    @property
+    def headline(self) -> str:
+        summary = self.summary
+        waits = {"waiting_children": "waits for other runs", "needs_help": "waits for a person"}.get(self.phase)
+        wakes = f"wakes in {duration(summary.ready_at - self.now)}" if summary.ready_at else ""
+        return " · ".join(filter(None, [summary.state, waits, wakes]))
+
+    def meters(self) -> list[Meter]:
+        return []
+
+    def activities(self) -> Iterator[Activity]:
+        return iter(())
+
+
+class Look(Glance):
+    """A run, with its journal read."""
+
+    def __init__(self, store: Store, summary: Summary, history: History) -> None:
+        super().__init__(store, summary)
+        self.history, self.logs = history, history.current()
+        self.questions = open_questions(store, summary, history)
+
+    def status_of(self, log: StepLog) -> Status:
+        return status.of_step(log, self.status, live=self.phase == "working")
+
+    @property
+    def headline(self) -> str:
+        if self.questions:
+            return one_line(self.questions[0].question.text)
+        if self.phase == "needs_help":
+            return one_line(self.history.ended.detail if self.history.ended else "") or "answered, and ready to resume"
+        return super().headline
+
+    @property
+    def progress(self) -> str:
+        done = sum(log.status in ("succeeded", "skipped") for log in self.logs)
+        return f"{done:,} of {plural(len(self.logs), 'step')}" if self.history.planned else plural(done, "step")
+
+    def meters(self) -> list[Meter]:
+        if not (noted := self.history.marks.get("budget")):
+            return []
+        budget, store = Budget(**noted), self.store
+        midnight = self.now // _DAY * _DAY
+        spend = store.flow_spend(self.summary.flow, midnight) if budget.daily else store.family_spend(self.id)
+        count, unpriced = "{:,}".format, " and some unmetered" * bool(spend.unmetered)
+        return [
+            Meter(f"{spell(used)} of {spell(limit)}{' a day' * budget.daily}{unit}", min(used / (limit or 1), 1))
+            for used, limit, spell, unit in (
+                (spend.dollars, budget.dollars, dollars, unpriced),
+                (spend.tokens, budget.tokens, count, " tokens"),
+                (spend.tokens_in, budget.tokens_in, count, " input tokens"),
+                (spend.tokens_out, budget.tokens_out, count, " output tokens"),
+                (spend.seconds + self.history.uncharged_seconds, budget.seconds, duration, " of work"),
+            )
+            if limit is not None
+        ]
+
+    def activities(self) -> Iterator[Activity]:
+        if self.summary.over or self.phase == "suspended":
+            return iter(())
+        return map(self.activity, (log for log in self.logs if log.status in ("running", "waiting")))
+
+    def activity(self, log: StepLog) -> Activity:
+        last = log.attempts[-1] if log.attempts else None
+        since = last.start.at if last else log.waiting.at if log.waiting else self.now
+        streak = log.streak(last.start.key) if last else []
+        attempt = f"attempt {len(streak)}" * (len(streak) > 1)
+        if attempt and (before := streak[-2].end) and (gates := [it[0] for it in before.verdicts if not it[1]]):
+            attempt += f", {gates[0]} failed"
+        child = last.notes.get("child") if last else None
+        return Activity(log.id, self.status_of(log), self.now - since, attempt, self._note(log), child)
+
+    def _note(self, log: StepLog) -> str:
+        wait, last = log.waiting, log.attempts[-1] if log.attempts else None
+        if wait and wait.question:
+            is_open = any(it.question.ticket == wait.question["ticket"] for it in self.questions)
+            return one_line(wait.question["text"]) if is_open else "answered"
+        if last and type(last.end) is Retried:
+            return f"again in {duration(last.end.again - self.now)}: {one_line(last.end.message)}"
+        if wait and wait.runs:
+            return f"waits for run{'s' * (len(wait.runs) > 1)} {one_line(' '.join(map(str, wait.runs)))}"
+        if wait:
+            return f"wakes in {duration(wait.until - self.now)}" if wait.until else "waits"
+        for part in self.store.last_output(self.id, log.id, last.start.attempt) if last else ():
+            if line := next(filter(None, map(one_line, reversed(part.text[-4000:].splitlines()))), ""):
+                return f"gate: {line}" if part.stream == "gate" else line
+        return ""
+
+
+class Board(NamedTuple):
+    """`older` is where the next page of runs that are over begins."""
+
+    needing: list[Glance]
+    going: list[Glance]
+    over: list[Glance]
+    older: int | None
+
+
+@dataclass
+class _Reading:
+    history: History
+    start: int = 0
+
+
+class Watch:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._reading = lru_cache(4 * MOST_FOLLOWED)(lambda uid: _Reading(History()))
+
+    def look(self, run: int) -> Look:
+        summary = self.store.summary(run)
+        reading = self._reading(summary.uid)
+        records, reading.start = self.store.records_from(run, reading.start)
+        for record in records:
+            reading.history.apply(record)
+        return Look(self.store, summary, reading.history)
+
+    def board(self, flow: str | None = None, *, since: float = 0, before: int | None = None, limit: int = 50) -> Board:
+        """All runs that are not over, and `limit` of those that have ended `since` a moment, with ids `before` one."""
+        store, ours = self.store, "flow = coalesce(?, flow)"
+        live: list[Glance] = []
+        for phase in ("needs_help", "working", "waiting_children", "waiting", "suspended"):
+            for place, run in enumerate(store.select(f"phase = ? AND {ours}", (phase, flow))):
+                followed = phase in ("needs_help", "working") and place < MOST_FOLLOWED
+                live.append(self.look(run.id) if followed else Glance(store, run))
+        where = f"phase NOT IN ('needs_help', 'working', 'waiting_children', 'waiting', 'suspended') AND {ours}"
+        over = store.select(f"{where} AND updated >= ? AND id < ?", (flow, since, before or 2**31 - 1), limit + 1)
+        live = list({run.id: run for run in live if not run.summary.over}.values())  # They move on as we read.
+        needing = [run for run in live if run.status is status.NEEDS_YOU]
+        relayed = {asked.run for run in needing for asked in run.questions if asked.run != run.id}
+        return Board(
+            [run for run in needing if run.id not in relayed],
+            [run for run in live if run.status is not status.NEEDS_YOU],
+            [Glance(store, run) for run in over[:limit]],
+            over[limit - 1].id if len(over) > limit else None,
+        )
