@@ -7,7 +7,7 @@ example: .venv/core
 	FLOW_HOME=$(CURDIR)/.venv/store $(BIN)/flow run examples/checks.yaml
 
 test: .venv/dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: .venv/dev
 	$(BIN)/ruff check .
