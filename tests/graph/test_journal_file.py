@@ -110,3 +110,53 @@ def test_threads_on_one_journal_take_turns():
     for thread in threads:
         thread.join()
     assert calls == [1]
+
+
+KILLED_AT_A_WRITE = """
+    import itertools, os, sys
+    from flowing import Flow, task
+
+    def step(n, **before):
+        os.write(1, b"%d " % n)
+        return n + sum(before.values())
+
+    def fatal_write(fd, data, at, write=os.pwrite, writes=itertools.count(1)):
+        if next(writes) == int(sys.argv[1]):
+            line = data.rstrip(b" ")
+            write(fd, {"before": b"", "during": line[: len(line) // 2], "after": data}[sys.argv[2]], at)
+            os.kill(os.getpid(), 9)
+        return write(fd, data, at)
+
+    tasks = []
+    for n in range(int(sys.argv[3])):
+        tasks.append(task(lambda n=n, **before: step(n, **before), name=f"t{n}", depends_on=tasks[-2:]))
+    os.pwrite = fatal_write
+    flow = Flow(tasks[-1], journal_path="journal.jsonl")
+    flow.run()
+    print(flow.value(tasks[-1]))
+"""
+
+
+@pytest.mark.parametrize("moment", ["before", "during", "after"])
+@pytest.mark.parametrize(("length", "writes"), [(4, [1, 2, 3, 4]), (36, [32, 33, 34, 36])])
+def test_a_kill_at_any_write_repeats_at_most_the_task_that_was_being_recorded(project, moment, length, writes):
+    """The longer chain is busy enough to keep blank room at the end of its file."""
+    project.write("pipeline.py", KILLED_AT_A_WRITE)
+    journal = project.dir / "journal.jsonl"
+
+    def go(write, code=0):
+        return project.run(sys.executable, "pipeline.py", write, moment, length, code=code).stdout.split()
+
+    *effects, value = go(0)
+    for write in writes:
+        journal.unlink()
+        assert go(write, code=-9) == effects[:write]
+        assert go(0) == [*effects[write - (moment != "after") :], value]
+        assert len([json.loads(line) for line in journal.read_text().splitlines()]) == length
+
+
+def test_a_busy_journal_is_plain_jsonl_once_its_run_is_over():
+    tasks = [task(lambda n=n: str(n) * 1000, name=f"t{n}") for n in range(150)]
+    Flow(*tasks, max_workers=1, journal_path=JOURNAL).run()
+    assert [json.loads(line)["records"][0][1] for line in JOURNAL.read_text().splitlines()] == [t.name for t in tasks]
+    assert ran(*tasks) == []

@@ -2,6 +2,9 @@
 
 Each line is one commit, or one large value, with a checksum. A line that fails its checksum is passed over, and so is
 any line that another program wrote. Nothing in the file is ever executed.
+
+A sync costs far less when the file does not grow. So a busy run keeps blank room at the end, which it writes over and
+takes away when it closes. To a reader, room that a crash left behind is an empty torn line.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, BinaryIO
 from zlib import crc32
 
@@ -23,6 +27,8 @@ _HEAD = b'%s%d,"crc":"' % (_OURS, FORMAT)
 _BODY = len(_HEAD) + len(b'00000000",')
 _RECORDS, _BLOB = b'"records":', b'"blob":'
 _BOM = b"\xef\xbb\xbf"
+_BUSY = 32  # Commits.
+_ROOM = 1 << 17
 
 
 def _line(body: bytes) -> bytes:
@@ -107,6 +113,7 @@ class JsonlJournal:
         self._lease = FileLock(self._path)
         self._lock = threading.Lock()
         self._fd = -1
+        self._commits = self._room = 0
         try:
             self._open(notify)
         except BaseException as error:
@@ -123,7 +130,7 @@ class JsonlJournal:
         if not self._lease.acquire(wait=False):
             notify(f"waiting for another run to finish with {self._path}")
             self._lease.acquire()
-        self._fd = os.open(self._path, os.O_RDWR | os.O_APPEND)
+        self._fd = os.open(self._path, os.O_RDWR)
         with open(self._fd, "rb", closefd=False) as file:
             found = _Contents(file, self._path)
             self._size = file.tell() - found.torn
@@ -159,6 +166,8 @@ class JsonlJournal:
     def close(self) -> None:
         with self._lock:
             if self._fd >= 0:
+                if self._room:
+                    self._trim()
                 os.close(self._fd)
                 self._fd = -1
             self._lease.release()
@@ -177,16 +186,21 @@ class JsonlJournal:
             self._ends_line, self._unread = True, None
 
     def _commit(self, data: bytes, sync: bool) -> None:
+        self._commits += 1
+        padded = data + b" " * _ROOM if self._commits > _BUSY and len(data) > self._room else data
         try:
-            written = os.write(self._fd, data)
+            written = os.pwrite(self._fd, padded, self._size)
             while written < len(data):
-                written += os.write(self._fd, memoryview(data)[written:])
+                written += os.pwrite(self._fd, memoryview(data)[written:], self._size + written)
             if sync:
                 _sync(self._fd)
         except OSError as error:
-            try:
-                os.ftruncate(self._fd, self._size)
-            except OSError:
-                self._ends_line = False
+            self._trim()
             raise _unusable(self._path, error) from error
-        self._size += written
+        self._size += len(data)
+        self._room = max(self._room, written) - len(data)
+
+    def _trim(self) -> None:
+        self._room = 0
+        with suppress(OSError):
+            os.ftruncate(self._fd, self._size)
