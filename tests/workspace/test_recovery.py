@@ -46,6 +46,21 @@ def test_a_crash_costs_none_of_the_users_work_and_can_be_got_back(repo):
     assert (repo.read("src/app.py"), repo.read(".env")) == ("later work\n", "KEY=hunter2\n")
 
 
+@pytest.mark.parametrize("step", [[], ["tidy"]])
+def test_what_a_successful_agent_destroyed_can_be_got_back(repo, step):
+    flow = repo.steps(repo.agent("tidy", "rm .env untracked.txt; git checkout -q unstaged.txt; mkdir new; touch new/a"))
+    before = repo.state()
+    repo.flow("run", flow)
+    assert "--before" in repo.flow("diff", 1, *step).stderr
+    repo.write("later.log", "mine\n")
+
+    repo.flow("restore", 1, *step, "--before")
+
+    assert (repo.state(), repo.read("later.log")) == (before, "mine\n")
+    repo.flow("restore", 1, 1)
+    assert (repo.dir / "new/a").exists()
+
+
 def test_edits_stay_after_a_failed_gate(repo):
     gate = {"type": "subprocess_gate", "command": "test $(wc -l < notes) = 2"}
     repo.flow("run", repo.steps(repo.agent("edit", "echo try >> notes", verification=gate, maxIterations=2)))

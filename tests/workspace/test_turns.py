@@ -57,6 +57,18 @@ def test_steps_with_worktrees_work_side_by_side_and_are_merged(repo):
     assert list((repo.home / "worktrees").iterdir()) == []
 
 
+def test_what_a_step_makes_beyond_the_snapshots_of_its_worktree_is_carried_over_or_named(repo):
+    many = "mkdir -p {0}; seq 300 | (cd {0}; xargs touch)"
+    repo.sh(f"{many.format('src/build')}; echo mine > src/build/1")
+    made = f"{many.format('build')}; {many.format('src/build')}; git init -q lib; touch lib/a; git -C lib add a"
+
+    told = repo.flow("run", repo.steps(repo.agent("make", made, worktree=True))).stderr
+
+    assert len(list((repo.dir / "build").iterdir())) == 300
+    assert repo.sh("git -C lib status --short") == "A  a\n"
+    assert "has its own: src/build/." in told and repo.read("src/build/1") == "mine\n"
+
+
 def test_after_a_conflict_the_work_is_done_again_on_the_new_files(repo):
     steps = [
         repo.agent(own, f"{meet(own, other)}; echo {own} >> src/app.py", worktree=True, maxIterations=2)

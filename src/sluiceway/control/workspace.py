@@ -58,23 +58,44 @@ def _refusing(kind: str = "workspace_unavailable") -> Iterator[None]:
         raise Refusal.of(kind, f"{error}.") from error
 
 
+def _snapshots(store: Store, summary: Summary) -> Snapshots:
+    if store.shared:
+        from sluiceway.control.cluster.remote import fetch_snapshots
+
+        with _refusing():
+            fetch_snapshots(store, summary)
+    return Snapshots(store.home, summary.uid)
+
+
 def diff(store: Store, run: int, step: str | None = None, attempt: int | None = None, *options: str) -> Diff:
     """What a run has changed since its first agent began, what one agent step or attempt did, or what lies behind a
     question. `options` go to `git diff`."""
-    summary, history = store.summary(run), store.history(run)
-    snapshots = Snapshots(store.home, summary.uid)
+    summary = store.summary(run)
+    snapshots = _snapshots(store, summary)
+    with _refusing():
+        if not (span := _span(store, summary, snapshots, step, attempt)):
+            return Diff(summary.cwd, [], b"")
+        old, new, found = span
+        files = [ChangedFile(change.path, _status(change), change.ignored) for change in found if not change.folder]
+        return Diff(old.root, files, changes.diff(snapshots.shadow, old, new, found, *options))
+
+
+def _span(
+    store: Store, summary: Summary, snapshots: Snapshots, step: str | None, attempt: int | None = None
+) -> tuple[Snapshot, Snapshot, list[Change]] | None:
+    """The snapshots on either side of a run, a step or an attempt, and what it changed between them."""
+    history = store.history(summary.id)
     if step is None:
         first, last, only = *_whole(history), None
     else:
-        first, last, only = _part(history, history.steps[find_step(step, history.steps, run)], attempt)
+        first, last, only = _part(history, history.steps[find_step(step, history.steps, summary.id)], attempt)
     if not first:
-        return Diff(summary.cwd, [], b"")
-    with _refusing():
-        old = snapshots.load(first)
-        new = snapshots.load(last) if last else snapshots.take(old.tree, old)
-        found = [change for change in compare(snapshots.shadow, old, new) if only is None or change.path in only]
-        files = [ChangedFile(change.path, _status(change), change.ignored) for change in found if not change.folder]
-        return Diff(old.root, files, changes.diff(snapshots.shadow, old, new, found, *options))
+        return None
+    if store.shared and not last:  # The files may be on another machine.
+        last = Ledger.of(history).snapshot
+    old = snapshots.load(first)
+    new = snapshots.load(last) if last else snapshots.take(old.tree, old)
+    return old, new, [change for change in compare(snapshots.shadow, old, new) if only is None or change.path in only]
 
 
 def _status(change: Change) -> str:
@@ -115,17 +136,28 @@ def _part(history: History, log: StepLog, number: int | None) -> tuple[str, str,
 def rescues(store: Store, run: int) -> list[Rescue]:
     """All that was discarded in a run, oldest first."""
     with _refusing():
-        return rewrite.rescues(Snapshots(store.home, store.summary(run).uid))
+        return rewrite.rescues(_snapshots(store, store.summary(run)))
 
 
-def restore(store: Store, run: int, which: str | None = None, to: Path | None = None) -> Restored:
+def restore(
+    store: Store, run: int, which: str | None = None, to: Path | None = None, *, before: bool = False
+) -> Restored:
     """Bring back what was discarded, into the workspace or into the new folder `to`.
 
-    `which` is a rescue's number, or a step for its latest. What the files replace becomes a rescue in turn.
+    `which` is a rescue's number, or a step for its latest. With `before`, it is the files that the step or the run
+    changed that come back, as they were before it. What the files replace becomes a rescue in turn.
     """
     summary = store.summary(run)
-    snapshots, rescue = Snapshots(store.home, summary.uid), _choose(rescues(store, run), run, which)
+    if to is None and store.shared and summary.background:
+        raise Refusal.of("invalid_invocation", f"the workspace of run {run} is on a worker. Use `--to FOLDER`.")
+    snapshots = _snapshots(store, summary)
     with _refusing():
+        if not before:
+            rescue = _choose(rewrite.rescues(snapshots), run, which)
+        elif span := _span(store, summary, snapshots, which):
+            rescue = Rescue(which or "", 0, "before", [change.path for change in span[2]], span[0].id)
+        else:
+            raise Refusal.of("nothing_to_restore", f"run {run} has no snapshot from before {which or 'its agents'}.")
         saved = snapshots.load(rescue.snapshot)
         if to is None:
             return _put_back(store, summary, snapshots, rescue, saved)
@@ -144,7 +176,7 @@ def _choose(known: Sequence[Rescue], run: int, which: str | None) -> Rescue:
     if found := numbered or discarded:
         return found[-1]
     if not known:
-        raise Refusal.of("nothing_to_restore", f"nothing was discarded in run {run}.")
+        raise Refusal.of("nothing_to_restore", f"nothing was discarded in run {run}. To undo its work, add --before.")
     raise Refusal.of("nothing_to_restore", f"run {run} has no rescue `{which}`. See `flow restore {run} --list`.")
 
 
@@ -197,3 +229,7 @@ def forget(store: Store, runs: Iterable[Summary]) -> None:
         worktree.remove_copies(store.home, uid)
     with _refusing():
         Snapshots(store.home, "").shadow.forget(uids)
+        if store.shared:
+            from sluiceway.control.cluster.remote import forget_remote
+
+            forget_remote(store, uids)

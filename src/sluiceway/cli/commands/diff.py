@@ -36,5 +36,7 @@ def command(run: int, step: str | None, attempt: int | None, stat: bool, as_json
     for file in found.files:
         if file.ignored:
             console.tell(f"{file.status}, and not shown because git ignores it: {file.path}")
+    if any(file.ignored and file.status != "added" for file in found.files) and not attempt:
+        console.tell(f"To see them as they were: flow restore {run}{f' {step}' if step else ''} --before --to FOLDER")
     if not found.files:
         console.tell("no changes were recorded")

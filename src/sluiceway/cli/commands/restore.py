@@ -18,7 +18,8 @@ from sluiceway.store.runs import open_store
 @click.argument("which", required=False, metavar="[RESCUE|STEP]")
 @click.option("--list", "listing", is_flag=True, help="List the run's rescues, and change nothing.")
 @click.option("--to", type=click.Path(path_type=Path), metavar="FOLDER", help="Write the files to a new folder.")
-def command(run: int, which: str | None, listing: bool, to: Path | None, as_json: bool) -> None:
+@click.option("--before", is_flag=True, help="Get back what the run or STEP changed, as it was before.")
+def command(run: int, which: str | None, listing: bool, before: bool, to: Path | None, as_json: bool) -> None:
     """Get back files that a run discarded: by default, the last that it did.
 
     Whatever they replace is kept as a rescue too.
@@ -27,7 +28,7 @@ def command(run: int, which: str | None, listing: bool, to: Path | None, as_json
     if listing:
         _list(workspace.rescues(store, run), run, as_json)
         return
-    rescue, root, paths, stuck, replaced = workspace.restore(store, run, which, to)
+    rescue, root, paths, stuck, replaced = workspace.restore(store, run, which, to, before=before)
     if as_json:
         outcome = {"root": str(root), "files": paths, "stuck": stuck, "replaced": replaced and replaced.number}
         console.emit({"ok": not stuck, "id": run, "rescue": rescue.number, **outcome})

@@ -7,6 +7,7 @@ import re
 import shutil
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from sluiceway.kernel.attempt import Attempt
@@ -16,10 +17,10 @@ from sluiceway.steps.workspace import git
 from sluiceway.steps.workspace.changes import UNHELD, Change, Entry, compare, names
 from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.rewrite import Rescue, copy_index, rewrite, save
-from sluiceway.steps.workspace.scan import within
+from sluiceway.steps.workspace.scan import LITTER, within
 from sluiceway.steps.workspace.shadow import Shadow
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
-from sluiceway.steps.workspace.trace import latest_trace
+from sluiceway.steps.workspace.trace import latest_trace, tell
 from sluiceway.steps.workspace.tree import Tree, locate
 
 
@@ -123,12 +124,24 @@ class Copy:
                 shutil.move(self.folder / path, self._original.root / path)
             else:
                 raise WorkspaceError(f"cannot merge {path}, which is too large. The step's work is in {self.folder}")
+        if dropped := [*self._carry_over(left), *(change.path for change in work if not settled[change.path])]:
+            tell(attempt, f"Not merged, because git ignores it and the run's folder has its own: {names(dropped)}.")
         self._merged, merged = True, snapshots.take(self._original, base)
         if site.watch:
             site.watch.proof.look(now)
             site.watch.proof.look(merged)
         attempt.facts.update(first=now.id, left=merged.id)
         return True, f"merged {names(change.path for change in work if not change.folder) or 'nothing'}"
+
+    def _carry_over(self, left: Snapshot) -> Iterator[str]:
+        """Move what the step made that no snapshot holds, such as a build or a clone's history. Yields the rest."""
+        bulky = (path for path in left.left_out if path.endswith("/") and Path(path).name not in LITTER)
+        for path in (*bulky, *(f"{folder}.git" for folder in left.nested)):
+            made, place = self.folder / path, self._original.root / path
+            if os.path.lexists(place) or os.path.realpath(place) != str(place):
+                yield path
+            elif made.exists():
+                shutil.move(made, place)
 
     def _reconcile(self, change: Change, theirs: dict[str, Entry | None], now: Snapshot) -> Change | None:
         """The change to make in the original, or None if that would lose something there."""
