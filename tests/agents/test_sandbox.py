@@ -154,6 +154,15 @@ def test_a_store_inside_the_workspace_is_still_out_of_reach(repo, model, cli):
     assert Path(repo.show()["scratchpad_path"]).read_text() == "x\n"
 
 
+def test_a_childs_agent_cannot_change_its_parents_flow(repo, model, cli):
+    model.script(Run("echo x > flow.json; echo fixed > app.txt"), Write(repo.dir / "flow.json", "x"), Say("done"))
+    child = repo.steps(agent(cli), name="child.json")
+
+    repo.flow("run", repo.steps({"id": "child", "type": "dispatch", "flow": f"./{child}"}))
+
+    assert "dispatch" in repo.read("flow.json") and repo.read("app.txt") == "fixed\n"
+
+
 def test_an_unconfined_agent_still_sees_no_provider_key(repo, model, cli, outside):
     model.script(Run(f"env > {outside}/env"), Write(outside / "by-tool", "x"), Say("done"))
 

@@ -22,9 +22,10 @@ USAGE = Usage(fresh=1000, cache_read=200, output=50)
 
 @dataclass
 class Say:
-    """Text, which ends the turn."""
+    """Text, which ends the turn. `stop` is the provider's reason for that, if it is not the usual one."""
 
     text: str
+    stop: str | None = ""
 
 
 @dataclass
@@ -162,6 +163,10 @@ def _id(prefix):
     return f"{prefix}_{uuid.uuid4().hex}"
 
 
+def _stop(reply, usual):
+    return usual if reply.stop == "" else reply.stop
+
+
 def _messages(request, reply):
     if says := isinstance(reply, Say):
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": reply.text}
@@ -175,7 +180,7 @@ def _messages(request, reply):
         "output_tokens": 1,
     }
     message = {"id": _id("msg"), "type": "message", "role": "assistant", "content": [], "usage": usage}
-    stop = {"stop_reason": "end_turn" if says else "tool_use"}
+    stop = {"stop_reason": _stop(reply, "end_turn") if says else "tool_use"}
     return [
         {"type": "message_start", "message": {**message, "model": request.body["model"]}},
         {"type": "content_block_start", "index": 0, "content_block": block},
@@ -215,7 +220,7 @@ def _chat(request, reply):
         "completion_tokens": USAGE.output,
         "total_tokens": USAGE.input + USAGE.output,
     }
-    choice = {"index": 0, "delta": {"role": "assistant", "content": reply.text}, "finish_reason": "stop"}
+    choice = {"index": 0, "delta": {"role": "assistant", "content": reply.text}, "finish_reason": _stop(reply, "stop")}
     return [{**chunk, "choices": [choice]}, {**chunk, "choices": [], "usage": usage}]
 
 

@@ -90,12 +90,16 @@ class _Api(Adapter):
             wait = float(error.response.headers["retry-after"])  # type: ignore[attr-defined]
         spent = "credit balance is too low" in str(error)  # Anthropic answers that with a 400.
         cause = f" ({error.__cause__})" if error.__cause__ and status is None else ""
+        if status in (401, 403) and self.cli != self.package:
+            cause = "\nAn address is sent no key. Use `cli: openai`, with OPENAI_BASE_URL and OPENAI_API_KEY."
         return failures.provider_error(self.cli, 402 if spent else status, f"{error}{cause}", wait)
 
-    def finished(self, parts: list[str], reason: str | None, at_limit: str) -> str:
+    def finished(self, parts: list[str], reason: str | None) -> str:
         if reason is None:
             raise failures.provider_error(self.cli, None, "the reply broke off")
-        if reason == at_limit:
+        if reason in ("refusal", "content_filter"):
+            raise StepError("worker_error", f"{self.cli}: the provider would not give the answer ({reason})")
+        if reason in ("max_tokens", "model_context_window_exceeded", "length"):
             raise StepError(
                 "worker_error", f"{self.cli}: the answer was cut off at the model's length limit", "attempt"
             )
@@ -133,7 +137,7 @@ class Anthropic(_Api):
         finally:
             if model:
                 turn.used(model, Tokens.of_anthropic(usage))
-        return self.finished(parts, reason, "max_tokens")
+        return self.finished(parts, reason)
 
 
 class OpenAI(_Api):
@@ -169,13 +173,15 @@ class OpenAI(_Api):
 
     def answer(self, turn: Turn) -> str:
         parts, reason = [], None
-        model, usage = None, None
+        model, usage, refused = None, None, False
         try:
             for chunk in self.events(turn):
                 model, usage = chunk.get("model") or model, chunk.get("usage") or usage
                 for choice in chunk.get("choices") or ():
                     reason = choice.get("finish_reason") or reason
-                    parts.append((choice.get("delta") or {}).get("content") or "")
+                    delta = choice.get("delta") or {}
+                    refused |= bool(delta.get("refusal"))
+                    parts.append(delta.get("content") or delta.get("refusal") or "")
                     turn.transcript.write(parts[-1])
         finally:
             if usage:
@@ -185,4 +191,4 @@ class OpenAI(_Api):
                 turn.used(model if self.cli == "openai" else None, tokens)
             elif parts:
                 turn.used(None, Tokens())
-        return self.finished(parts, reason, "length")
+        return self.finished(parts, "refusal" if refused else reason)

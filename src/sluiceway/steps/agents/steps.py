@@ -64,7 +64,7 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
             turn.cwd, turn.env = shift.cwd, {**turn.env, **link.env}
             if confined:
                 own = [site.scratchpad.parent, turn.temp, *link.writable]
-                turn.sandbox = sandbox.confine(site, policy, shift.cwd, own, shift.protected)
+                turn.sandbox = sandbox.confine(site, policy, shift.cwd, own, [*shift.protected, *_parent_flows(site)])
                 cwd = shift.cwd.resolve()
                 shift.confined(adapter.reach(turn.sandbox, cwd), adapter.barred(turn.sandbox, cwd))
             with sandbox.tidied(turn.sandbox.writable if turn.sandbox else (), make=True):
@@ -130,6 +130,10 @@ def _ready(site: Site, spec: Llm | Agent) -> Adapter:
     for problem in adapter.problems(spec, _wants_sandbox(site, spec)):
         raise StepError(problem.kind, problem.message)
     return adapter
+
+
+def _parent_flows(site: Site) -> list[Path]:
+    return [Path(ancestor.path) for ancestor in site.store.ancestors(site.store.summary(site.run))]
 
 
 def _slot(site: Site) -> threading.Semaphore:
