@@ -18,6 +18,7 @@ from sluiceway.control.outcome import Outcome, outcome
 from sluiceway.control.runner import Held, Runner
 from sluiceway.forms.program import Program
 from sluiceway.kernel.errors import Diagnostic, Refusal
+from sluiceway.kernel.history import History
 from sluiceway.steps.results import as_text
 from sluiceway.store.runs import Store
 
@@ -28,9 +29,7 @@ def drive_here(
     runner: Runner, run: int, prepare: Callable[[Held], tuple[Program, Sequence[Diagnostic]]], as_json: bool
 ) -> int:
     """`prepare` is called once the run is ours, and gives its program and any warnings. Gives the exit code."""
-    for number in _SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:  # `nohup` means it.
-            signal.signal(number, _interrupt)
+    catch_signals()
     driver(runner.store).revive()
     with console.reserved(as_json), _lending_turn(runner.store, run), runner.hold(run) as held:
         program, warnings = prepare(held)
@@ -40,7 +39,7 @@ def drive_here(
             while True:
                 with progress(runner.store, run) as observer:
                     runner._replace(observer=observer).drive(held, program)
-                if as_json or not (sys.stdin.isatty() and sys.stderr.isatty() and _ask(runner.store, held)):
+                if as_json or not ask(runner.store, run, held.history):
                     break
     return report(outcome(runner.store, run, held.history), as_json, warnings)
 
@@ -67,6 +66,13 @@ def _lending_turn(store: Store, run: int) -> AbstractContextManager[None]:
     return waiting_for(store, [run])
 
 
+def catch_signals() -> None:
+    """Make a KeyboardInterrupt of each way of being told to end."""
+    for number in _SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:  # `nohup` means it.
+            signal.signal(number, _interrupt)
+
+
 def _interrupt(*_: object) -> None:
     """Only the first signal counts, so that a second cannot leave processes half stopped."""
     for number in _SIGNALS:
@@ -74,16 +80,18 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _ask(store: Store, held: Held) -> bool:
+def ask(store: Store, run: int, history: History) -> bool:
     """Put the first open question to the person at the terminal. Whether there is now a reason to go on."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+
     from sluiceway.cli.prompt import prompt
 
-    ended = held.history.ended
-    asked = questions.open_questions(store, store.summary(held.summary.id), held.history)
+    ended, asked = history.ended, questions.open_questions(store, store.summary(run), history)
     if not (asked and ended and ended.verdict == "needs_human"):
         return False
-    news = held.history.messages[-1].number if held.history.messages else 0
-    while (text := prompt(asked[0], ended.ready_at, lambda: bool(held.journal.inbox(news)))) is not None:
+    news = history.messages[-1].number if history.messages else 0
+    while (text := prompt(asked[0], ended.ready_at, lambda: bool(store.inbox(run, news)))) is not None:
         if not text:
             return True
         try:

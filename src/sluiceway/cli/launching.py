@@ -60,7 +60,7 @@ def launch_command(
         settings = Settings(state, donor=chosen["reuse_from"], worktree=chosen["worktree"], **changed_settings(chosen))
         store = open_store()
         launch = Launch(program, args, program.workdir(Path.cwd(), args), settings, calling_run(store))
-        return then(Runner(store, dict(os.environ), tell=console.tell), launch, chosen)
+        return then(Runner(store, dict(os.environ), tell=console.tell, submits=store.shared), launch, chosen)
 
     words = click.Argument(["words"], nargs=-1, type=click.UNPROCESSED, metavar="[STATE] [--ARG VALUE]...")
     return click.Command(

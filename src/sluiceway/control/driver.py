@@ -29,6 +29,11 @@ class Driver(Protocol):
 
 
 def driver(store: Store) -> Driver:
+    if store.shared:
+        from sluiceway.control.cluster.temporal import Temporal
+
+        return Temporal(store)
+
     from sluiceway.control.local import Local
 
     return Local(store)

@@ -27,12 +27,19 @@ _UNWIND_SECONDS = 0.5
 
 def standing_order(history: History) -> Received | None:
     """The strongest order that the run has taken and not yet carried out."""
-    orders = [message for message in reversed(history.fresh_messages) if message.kind in _ORDERS]
+    fresh = history.fresh_messages
+    lifted = max((it.number for it in fresh if it.kind == "unpause"), default=0)
+    orders = [it for it in reversed(fresh) if it.kind in _ORDERS and (it.kind != "pause" or it.number > lifted)]
     return min(orders, key=lambda order: _ORDERS.index(order.kind), default=None)
 
 
-def supervise(run: Run, work: Callable[[], Ending], cancelled: Callable[[], bool]) -> Ending | BaseException:
-    """What `work` gave or raised. When this returns, none of the run's steps that can be stopped is still going."""
+def supervise(
+    run: Run, work: Callable[[], Ending], cancelled: Callable[[], bool], leaving: Callable[[], bool] = bool
+) -> Ending | BaseException:
+    """What `work` gave or raised. When this returns, none of the run's steps that can be stopped is still going.
+
+    Once the runner is `leaving`, no more steps start.
+    """
     results: list[Ending | BaseException] = []
     done = threading.Event()
 
@@ -44,20 +51,24 @@ def supervise(run: Run, work: Callable[[], Ending], cancelled: Callable[[], bool
         done.set()
 
     try:
-        _obey(run)
+        _obey(run, leaving)
         while not (run.pausing or run.cancelled.is_set()):
+            news = run.news
             done.clear()
             threading.Thread(target=contextvars.copy_context().run, args=(drive,), daemon=True).start()
             while not done.wait(INBOX_SECONDS):
-                _obey(run)
+                _obey(run, leaving)
                 if cancelled() or run.cancelled.is_set():
                     run.wind_down()
                     if not done.wait(_UNWIND_SECONDS):
                         return Interrupted()
             result = results.pop()
+            since = (it.kind for it in run.history.fresh_messages if it.number > news)
+            if isinstance(result, Interrupted) and "unpause" in since:
+                continue  # The pause was taken back as the steps gave way to it.
             if not isinstance(result, Parked):
                 return result
-            _obey(run)
+            _obey(run, leaving)
             if not 0 <= result.news < run.news and not standing_order(run.history):
                 return result
         return Interrupted()
@@ -72,13 +83,14 @@ def supervise(run: Run, work: Callable[[], Ending], cancelled: Callable[[], bool
             stop_processes(run)
 
 
-def _obey(run: Run) -> None:
+def _obey(run: Run, leaving: Callable[[], bool]) -> None:
     run.receive()
-    if order := standing_order(run.history):
-        run.pausing = True
+    order = standing_order(run.history)
+    run.pausing = order is not None or leaving()
+    if run.pausing:
         run.bell.set()
-        if order.kind != "pause":
-            run.cancel()
+    if order and order.kind != "pause":
+        run.cancel()
 
 
 def conclude(run: Run, result: Ending | BaseException, *, has_states: bool, driven: bool = False) -> Ended:

@@ -18,12 +18,16 @@ from sluiceway.store.runs import Summary
 
 
 class Changes(NamedTuple):
-    """Steps to `redo` with all that follows them, steps whose results to `keep` or to `set`, and new `settings`."""
+    """Steps to `redo` with all that follows them, steps whose results to `keep` or to `set`, and new `settings`.
+
+    `approve` is the code of an edit that an agent could have made.
+    """
 
     redo: Sequence[str] = ()
     keep: Sequence[str] = ()
     set: Mapping[str, Any] = {}
     settings: Mapping[str, Any] = {}
+    approve: str | None = None
 
 
 class Forecast(NamedTuple):
@@ -49,7 +53,7 @@ def prepare(
 
         for undone in undo_tampering(runner.store, summary, held.history):
             runner.tell(undone)
-    program, notes = (program, []) if program else _reload(runner, summary, held.history)
+    program, notes = (program, []) if program else _reload(runner, summary, held.history, changes.approve)
     directives = _directives(summary, held.history, program, changes)
     settings = kept_settings(held.began)._replace(**changes.settings)
     warnings = runner.approve(program, Path(summary.cwd), settings)
@@ -61,17 +65,20 @@ def prepare(
 
 def resume_in_background(runner: Runner, run: int, changes: Changes) -> list[Diagnostic]:
     """Record a resume and hand the run to the driver. Gives the warnings."""
+    from sluiceway.control import surroundings
     from sluiceway.control.driver import driver
 
     with runner.hold(run) as held:
-        _, warnings = prepare(runner, held, changes)
+        env = surroundings.at_resume(runner.store, held.summary, runner.env)
+        program, warnings = prepare(runner._replace(env=env, submits=runner.store.shared), held, changes)
+        surroundings.add(runner.store, held.summary, env, program.secrets)
     driver(runner.store).start(run, runner.env)
     return warnings
 
 
 def forecast(runner: Runner, run: int, changes: Changes) -> list[Forecast]:
     summary, history = runner.store.summary(run), runner.store.history(run)
-    program, _ = _reload(runner, summary, history)
+    program, _ = _reload(runner, summary, history, changes.approve)
     rehearsal = runner.rehearse(summary, program, _directives(summary, history, program, changes))
     steps = [log.id for log in rehearsal.history.current() if log.reused or log.id in rehearsal.forecast]
     return [
@@ -82,7 +89,9 @@ def forecast(runner: Runner, run: int, changes: Changes) -> list[Forecast]:
     ]
 
 
-def _reload(runner: Runner, summary: Summary, history: History) -> tuple[Program, list[Diagnostic]]:
+def _reload(
+    runner: Runner, summary: Summary, history: History, approve: str | None
+) -> tuple[Program, list[Diagnostic]]:
     assert history.began
     if kept_settings(history.began).approval:
         from sluiceway.control.approval import require
@@ -90,7 +99,11 @@ def _reload(runner: Runner, summary: Summary, history: History) -> tuple[Program
         require(runner.store, summary.id)
     source, notes = kept_source(summary.path, history.began, runner.env), []
     if source.path.exists():
-        source = read_source(source.path, source.entry)
+        kept, source = source, read_source(source.path, source.entry)
+        if source != kept:
+            from sluiceway.control.approval import vet_edit
+
+            vet_edit(runner.store, summary, kept, source, runner.env, approve)
     else:
         notes = [
             Diagnostic("flow_file_gone", "it is gone, so the run's own copy is used.", "warning", file=summary.path)

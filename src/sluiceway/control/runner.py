@@ -10,6 +10,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from sluiceway.control.drafts import Draft, draw_up
+from sluiceway.control.drafts import Launch as Launch
 from sluiceway.control.driving import conclude, standing_order, supervise
 from sluiceway.control.kept import Secrets, kept_settings, kept_source, unseal
 from sluiceway.control.limits import limits, read_budget
@@ -20,33 +22,22 @@ from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.clock import Clock
 from sluiceway.kernel.errors import Diagnostic, Interrupted, Refusal
 from sluiceway.kernel.history import History
-from sluiceway.kernel.journal import Journal
 from sluiceway.kernel.records import Began, Directed, Ended, Output, Record
 from sluiceway.kernel.run import Run
-from sluiceway.kernel.values import Json, Unstorable, decode, encode
+from sluiceway.kernel.values import Json, decode, encode
+from sluiceway.kernel.waiting import Parked, Wait
 from sluiceway.steps.ownership import stop_processes, stop_survivors
 from sluiceway.steps.site import Settings, Site
 from sluiceway.steps.workspace.watch import Watch
+from sluiceway.store.journal import SqlJournal
 from sluiceway.store.runs import Store, Summary
-
-MAX_NESTING = 16
-
-
-class Launch(NamedTuple):
-    """A run that has been asked for. `args` are as `Program.bind` gave them."""
-
-    program: Program
-    args: Mapping[str, Any]
-    cwd: Path
-    settings: Settings = Settings()
-    parent: int | None = None
 
 
 class Held(NamedTuple):
     """A run that this process owns."""
 
     summary: Summary
-    journal: Journal
+    journal: SqlJournal
     history: History
 
     @property
@@ -62,7 +53,8 @@ class Busy(Refusal):
 class Runner(NamedTuple):
     """`observer` sees each record with its run's id, and `tell` what a person should know beside that.
 
-    A wait longer than `patience` seconds parks the run.
+    A wait longer than `patience` seconds parks the run. So does the end of its present steps, once the runner is
+    `leaving`. One that `submits` hands its runs to a cluster's workers, and leaves it to them to check their machines.
     """
 
     store: Store
@@ -72,6 +64,8 @@ class Runner(NamedTuple):
     patience: float = float("inf")
     stand_ins: Mapping[str, Any] = MappingProxyType({})
     tell: Callable[[str], None] = lambda _: None
+    leaving: Callable[[], bool] = bool
+    submits: bool = False
 
     def site(self, program: Program, cwd: Path, settings: Settings, run: int = 0) -> Site:
         source = program.source
@@ -82,10 +76,14 @@ class Runner(NamedTuple):
 
     def check(self, program: Program, cwd: Path, settings: Settings) -> list[Diagnostic]:
         """All that can be said against running this here, warnings included."""
-        if not cwd.is_dir():
-            return [Diagnostic("workspace_missing", f"the run's folder, {cwd}, does not exist.")]
         if settings.budget is not None:
             read_budget(settings.budget)
+        if self.submits:
+            from sluiceway.control.cluster.submitting import check
+
+            return [*program.warnings, *check(self.store, program, self.env)]
+        if not cwd.is_dir():
+            return [Diagnostic("workspace_missing", f"the run's folder, {cwd}, does not exist.")]
         missing = partial(Diagnostic, "secret_missing", file=str(program.source.path))
         unset = [
             missing(f"the secret {name} is not set. Export it.", line=program.secret_line(name))
@@ -103,32 +101,13 @@ class Runner(NamedTuple):
 
     def create(self, launch: Launch, *, origin: str | None = None, background: bool = False) -> int:
         """Add a run to the store, for anyone to drive. The caller has had it approved."""
-        program, args, cwd, settings, parent = launch
-        name = program.title(args)
-        if parent is not None and len([*self.store.ancestors(self.store.summary(parent))]) >= MAX_NESTING:
-            raise Refusal.of(
-                "nesting_too_deep", f"{name} would be more than {MAX_NESTING} runs deep. Does it call itself?"
-            )
-        if settings.donor is not None:
-            if (donor := self.store.get(settings.donor)) is None:
-                raise Refusal.of("reuse_run_not_found", f"there is no run {settings.donor} to reuse. See `flow list`.")
-            if (donor.flow, donor.form) != (name, program.form):
-                raise Refusal.of("reuse_spec_mismatch", f"run {donor.id} is of the flow {donor.flow}, not of {name}.")
-        secrets = Secrets(program.secrets, read_config(program.source), self.env)
-        try:
-            stored = encode(dict(args), secrets.seal)
-        except Unstorable as error:
-            raise Refusal.of("input_invalid", str(error).replace("result", "input", 1)) from None
-        if settings.worktree and not (origin and self.store.find(origin)):
-            from sluiceway.control.workspace import branch_off
+        if origin and (made := self.store.find(origin)):
+            return made.id
+        draft = self.draft(launch, background=background)
+        return self.store.create(*draft, parent=launch.parent, origin=origin, background=background)
 
-            cwd, branch = branch_off(self.store, cwd, name)
-            self.tell(f"working in {cwd}, on branch {branch}")
-        began = secrets.keep(program.source, settings._replace(worktree=False), self.clock.now())
-        return self.store.create(
-            secrets.mask(name), program.form, str(program.source.path), str(cwd), stored, began,
-            parent=parent, origin=origin, background=background,
-        )  # fmt: skip
+    def draft(self, launch: Launch, *, background: bool = False) -> Draft:
+        return draw_up(self.store, launch, self.env, self.clock.now(), self.tell, background=background)
 
     @contextmanager
     def hold(self, run: int) -> Iterator[Held]:
@@ -156,7 +135,12 @@ class Runner(NamedTuple):
     def amend(self, held: Held, program: Program, settings: Settings, directives: Sequence[Directed] = ()) -> None:
         """Give a run a new copy of its flow, new settings and instructions for its steps, all in one commit."""
         secrets = Secrets(program.secrets, read_config(program.source), self.env)
-        records: list[Record] = [secrets.keep(program.source, settings, self.clock.now())]
+        began = secrets.keep(program.source, settings, self.clock.now())
+        if held.summary.background and self.store.shared:
+            from sluiceway.control.cluster.submitting import repack
+
+            began = repack(held.began, began, program.source, Path(held.summary.cwd), secrets)
+        records: list[Record] = [began]
         records += [directive._replace(value=encode(directive.value, secrets.mask)) for directive in directives]
         held.journal.append(records, sync=True)
         for record in records:
@@ -182,6 +166,8 @@ class Runner(NamedTuple):
             conclude(run, refusal, has_states=False)
             raise
         result = self._carry_on(run, summary, program, site, within)
+        if isinstance(result, Interrupted) and self.leaving():
+            result = Parked(Wait(self.clock.now()))
         ended = conclude(run, result, has_states=summary.form == "machine", driven=True)
         if isinstance(result, KeyboardInterrupt | Refusal):
             raise result
@@ -228,6 +214,7 @@ class Runner(NamedTuple):
             held.journal,
             held.history,
             uid=held.summary.uid,
+            epoch=held.journal.epoch,
             clock=self.clock,
             patience=self.patience,
             observer=observer,
@@ -251,7 +238,7 @@ class Runner(NamedTuple):
         result: Ending | BaseException = Interrupted()
         try:
             watch.take_up()
-            result = supervise(run, work, within.cancelled.is_set if within else bool)
+            result = supervise(run, work, within.cancelled.is_set if within else bool, self.leaving)
         except KeyboardInterrupt as interrupt:
             result = interrupt
         finally:

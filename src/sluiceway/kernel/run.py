@@ -33,6 +33,7 @@ class Run:
         history: History | None = None,
         *,
         uid: str = "",
+        epoch: int | None = None,
         clock: Clock | None = None,
         mask: Masker | None = None,
         limits: Sequence[Callable[[], str | None]] = (),
@@ -43,6 +44,8 @@ class Run:
     ) -> None:
         self.history = history or History(journal.read() if journal else ())
         self.uid = uid
+        self.epoch = epoch
+        """Each owner of a stored run has a higher one than the last."""
         self.clock = clock or Clock()
         self.mask = mask or Masker()
         self.limits = limits

@@ -29,8 +29,9 @@ _IN_PROCESS = ("python", "task")
 
 
 def mark(attempt: Attempt) -> dict[str, str]:
-    """The variable to put in a new process's environment. Its own children inherit it."""
-    return {MARK_PREFIX + attempt.run.uid: digest("step", attempt.step.id)}
+    """The variables to put in a new process's environment. Its own children inherit them."""
+    name = MARK_PREFIX + attempt.run.uid
+    return {name: digest("step", attempt.step.id), f"{name}_EPOCH": str(attempt.run.epoch or 0)}
 
 
 def claim(attempt: Attempt, pid: int) -> None:
@@ -60,7 +61,7 @@ def stop_processes(run: Run, steps: Collection[str] | None = None) -> None:
     warned: set[psutil.Process] = set()
     # One that cannot be killed, being stuck in the kernel or another user's, is given up on in the end.
     while (waited := time.monotonic() - began) < 5 * GRACE_SECONDS:
-        if not (living := _find(MARK_PREFIX + run.uid, marks, leaders, warned)):
+        if not (living := _find(run, marks, leaders, warned)):
             return
         for process in living if waited > GRACE_SECONDS else living - warned:
             with suppress(psutil.Error):
@@ -69,14 +70,17 @@ def stop_processes(run: Run, steps: Collection[str] | None = None) -> None:
         time.sleep(min(0.1, 0.005 + waited / 2))
 
 
-def _marked(process: psutil.Process, name: str, marks: set[str] | None) -> bool:
+def _marked(process: psutil.Process, run: Run, marks: set[str] | None) -> bool:
     """Without `marks` any step's will do, as a runner does not know all the steps of a long-lived run."""
-    found = process.environ().get(name)
+    env, name = process.environ(), MARK_PREFIX + run.uid
+    found, epoch = env.get(name), env.get(f"{name}_EPOCH", "")
+    if run.epoch is not None and epoch.isdecimal() and int(epoch) > run.epoch:
+        return False  # This runner has been replaced, and that is its successor's.
     return found is not None and (marks is None or found in marks)
 
 
 def _find(
-    name: str, marks: set[str] | None, leaders: set[tuple[int, float]], known: set[psutil.Process]
+    run: Run, marks: set[str] | None, leaders: set[tuple[int, float]], known: set[psutil.Process]
 ) -> set[psutil.Process]:
     import psutil
 
@@ -89,7 +93,7 @@ def _find(
             with (process := psutil.Process(pid)).oneshot():
                 if process.status() != psutil.STATUS_ZOMBIE:
                     kin[process] = (process.ppid(), session)
-                    if process in known or (pid, process.create_time()) in leaders or _marked(process, name, marks):
+                    if process in known or (pid, process.create_time()) in leaders or _marked(process, run, marks):
                         ours.add(process)
     started = {pid for pid, _ in leaders}
     while True:

@@ -40,6 +40,8 @@ class Settings(NamedTuple):
     """Why a person must approve the run before any of its flow is loaded."""
     event: Any = None
     """The `type` and `payload` of the event that started the run, and the `trigger` that it matched."""
+    followed: bool = False
+    """`flow run` began it on a cluster's workers, so `flow resume` follows it too."""
 
 
 class Site(NamedTuple):

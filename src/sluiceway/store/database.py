@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
+
+from sluiceway.kernel.errors import StoreError
+
+Statement = tuple[str, Sequence[object]]
 
 TABLES = """
 CREATE TABLE runs (
@@ -80,6 +84,18 @@ CREATE TABLE events (origin TEXT PRIMARY KEY, run BIGINT NOT NULL)
 """
 """A row of `journal` is one commit. Its position is the run's id times 2**32 plus a count, so one index serves all."""
 
+MIGRATIONS = [TABLES]
+"""Each takes a store to the next format, from an empty one on. Add to the end, and never edit a released one."""
+
+
+def migration(store: str, found: int, own: Mapping[int, Sequence[str]], **types: str) -> Iterator[str]:
+    """The statements that bring a store from the format `found` up to date. `own` are one database's, by format."""
+    if found > len(MIGRATIONS):
+        raise StoreError(f"the store {store} was written by a newer Sluiceway. Upgrade to open it.")
+    for reached, script in enumerate(MIGRATIONS[found:], found + 1):
+        yield from script.format(**types).split(";")
+        yield from own.get(reached, ())
+
 
 def positions(run: int) -> tuple[int, int]:
     """The first and last position that a run's rows can have."""
@@ -102,9 +118,17 @@ class Database(Protocol):
     def execute(self, sql: str, parameters: Sequence[object] = (), *, sync: bool = False) -> int:
         """The number of rows changed. Outside a transaction this commits, and `sync` waits for the disk."""
 
+    def commit(self, statements: Sequence[Statement], *, sync: bool) -> bool:
+        """Write to a journal, all or nothing. The first statement inserts a row that it selects from the run's own.
+
+        If that adds none, because the run has a new owner or the row is there already, this gives False.
+        """
+
     def match_notes(self, words: Sequence[str], *, detail: bool) -> tuple[str, str]:
         """A query, and its parameter, for the `id` and `rank` (lowest is best) of notes with any of the words."""
 
-    def transaction(self, *, sync: bool) -> AbstractContextManager[None]: ...
+    def transaction(self, *, sync: bool, alone: bool = True) -> AbstractContextManager[None]:
+        """Those that are `alone` take turns, with each other and with every write to an inbox."""
+
     def lease(self, run: int) -> Lease: ...
     def close(self) -> None: ...

@@ -24,9 +24,8 @@ from sluiceway.kernel.records import (
 )
 from sluiceway.kernel.values import Json
 from sluiceway.store import blobs
-from sluiceway.store.database import Database, Lease, positions
+from sluiceway.store.database import Database, Lease, Statement, positions
 
-Statement = tuple[str, Sequence[object]]
 _SUMMARIZED = frozenset({Began, Chapter, Ended, Marked, Received, Spent, Waiting})
 
 TELL_WATCHERS = (
@@ -82,7 +81,7 @@ class SqlJournal:
     """Every write checks the run's epoch, so an owner that has been replaced can add nothing."""
 
     def __init__(self, db: Database, run: int, lease: Lease, epoch: int) -> None:
-        self._db, self._run, self._lease, self._epoch = db, run, lease, epoch
+        self._db, self._run, self._lease, self.epoch = db, run, lease, epoch
         self._lock = threading.Lock()
         self._next = {table: self._end_of(table) for table in ("journal", "output")}
 
@@ -96,8 +95,7 @@ class SqlJournal:
 
     def append(self, records: Sequence[Record], *, sync: bool) -> None:
         text, large = blobs.pack([to_row(record) for record in records])
-        also = [statement for record in records if type(record) in _SUMMARIZED for statement in self._summary(record)]
-        self._insert("journal", crc32(text.encode()), text, large, also, sync)
+        self._insert("journal", crc32(text.encode()), text, large, self._beside(records), sync)
 
     def append_output(self, output: Output) -> None:
         text, large = blobs.pack([to_row(output)])
@@ -108,7 +106,7 @@ class SqlJournal:
 
     def close(self) -> None:
         with self._lock:
-            self._epoch = -1
+            self.epoch = -1
             self._lease.release()
 
     def _insert(
@@ -117,20 +115,20 @@ class SqlJournal:
         for address, content in large.items():
             also.append(("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", (address, content)))
             also.append(("INSERT INTO blob_users VALUES (?, ?) ON CONFLICT DO NOTHING", (address, self._run)))
+        sql = f"INSERT INTO {table} SELECT ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
         with self._lock:
-            if also:
-                with self._db.transaction(sync=sync):
-                    self._insert_row(table, label, text, sync)
-                    for statement in also:
-                        self._db.execute(*statement)
-            else:
-                self._insert_row(table, label, text, sync)
+            row = (self._next[table], label, text, self._run, self.epoch)
+            if not self._db.commit([(sql, row), *also], sync=sync):
+                self._check_epoch()  # Or else the row got there just before a connection was lost.
             self._next[table] += 1
 
-    def _insert_row(self, table: str, label: Json, text: str, sync: bool) -> None:
-        sql = f"INSERT INTO {table} SELECT ?, ?, ? FROM runs WHERE id = ? AND epoch = ?"
-        if not self._db.execute(sql, (self._next[table], label, text, self._run, self._epoch), sync=sync):
+    def _check_epoch(self) -> None:
+        if not self._db.query("SELECT 1 FROM runs WHERE id = ? AND epoch = ?", (self._run, self.epoch)):
             raise StoreError(f"run {self._run} no longer belongs to this runner")
+
+    def _beside(self, records: Sequence[Record]) -> list[Statement]:
+        """What goes in the same commit as these records."""
+        return [statement for record in records if type(record) in _SUMMARIZED for statement in self._summary(record)]
 
     def _summary(self, record: Record) -> Iterator[Statement]:
         def update(changes: str, *values: object) -> Statement:
@@ -147,6 +145,8 @@ class SqlJournal:
                 yield charge(at, 0, 0, 0.0, seconds)
                 yield TELL_WATCHERS, (self._run,)
             case Waiting(runs=runs):
+                for run in sorted(runs):  # Locks their rows, so that none ends half way through this.
+                    yield "UPDATE runs SET updated = updated WHERE id = ?", (run,)
                 for run in runs:
                     yield "INSERT INTO watchers VALUES (?, ?) ON CONFLICT DO NOTHING", (run, self._run)
                     yield TELL_WATCHERS, (run,)

@@ -49,5 +49,6 @@ class Notes:
 
 def _plain(text: str) -> str:
     """One spelling for each letter. Chinese and Japanese put no spaces between words, so each sign counts as one."""
-    text = unicodedata.normalize("NFKC", text).replace("\0", " ")
+    text = re.sub("(?<=[A-Za-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", text))
+    text = unicodedata.normalize("NFC", text).replace("\0", " ")
     return re.sub("[\u3040-\u30ff\u3400-\u9fff]", r" \g<0> ", text)

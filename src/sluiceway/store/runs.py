@@ -15,7 +15,7 @@ from sluiceway.kernel.errors import Refusal
 from sluiceway.kernel.history import History
 from sluiceway.kernel.records import Began, Output, Phase, Received, Record, RunVerdict
 from sluiceway.kernel.values import Json
-from sluiceway.store.database import Database, positions
+from sluiceway.store.database import Database, Lease, positions
 from sluiceway.store.journal import TELL_WATCHERS, SqlJournal, parse, read_chapter, read_inbox, read_records
 
 _FAMILY = (
@@ -84,7 +84,7 @@ class Store:
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id"
         )
         row = (os.urandom(12).hex(), flow, form, path, cwd, to_json(args), parent, origin, int(background))
-        with self.db.transaction(sync=True):
+        with self.db.transaction(sync=True, alone=False):
             if not (origin and self.find(origin)) and (added := self.db.query(sql, (*row, began.at, began.at))):
                 run = int(added[0][0])
                 SqlJournal(self.db, run, self.db.lease(run), epoch=0).append([began], sync=True)
@@ -102,7 +102,7 @@ class Store:
 
     def summary(self, run: int) -> Summary:
         if (found := self.get(run)) is None:
-            raise Refusal.of("run_unavailable", f"there is no run {run} in {self.home}. See `flow list`.")
+            raise Refusal.of("run_unavailable", f"there is no run {run} in {self}. See `flow list`.")
         return found
 
     def find(self, origin: str) -> Summary | None:
@@ -130,13 +130,16 @@ class Store:
         else:
             return None
         try:
-            with self.db.transaction(sync=False):
+            with self.db.transaction(sync=False, alone=False):
                 self.summary(run)
                 ((epoch,),) = self.db.query("UPDATE runs SET epoch = epoch + 1 WHERE id = ? RETURNING epoch", (run,))
-            return SqlJournal(self.db, run, lease, epoch)
+            return self._journal(run, lease, epoch)
         except BaseException:
             lease.release()
             raise
+
+    def _journal(self, run: int, lease: Lease, epoch: int) -> SqlJournal:
+        return SqlJournal(self.db, run, lease, epoch)
 
     def owned(self, run: int) -> bool:
         return self.db.lease(run).held()
@@ -192,11 +195,11 @@ class Store:
         """What a run and all of its descendants have spent."""
         return self._spend(f"{_FAMILY}{_TOTALS} WHERE run IN (SELECT id FROM family)", (run,))
 
-    def flow_spend(self, flow: str, since: float) -> Spend:
-        """What a flow's runs and their descendants have spent since a moment."""
-        family = _FAMILY.replace("id = ?", "flow = ?")
+    def flow_spend(self, flow: str, since: float, path: str = "") -> Spend:
+        """What the runs of a flow, known by its name or its file, and their descendants have spent since a moment."""
+        family = _FAMILY.replace("id = ?", "flow = ? OR path = ?")
         where = "WHERE at >= ? AND (flow = ? OR run IN (SELECT id FROM family))"
-        return self._spend(f"{family}{_TOTALS}{where}", (flow, since, flow))
+        return self._spend(f"{family}{_TOTALS}{where}", (flow, path, since, flow))
 
     def _spend(self, sql: str, parameters: Sequence[object]) -> Spend:
         ((tokens_in, tokens_out, dollars, seconds, unmetered),) = self.db.query(sql, parameters)
@@ -213,10 +216,14 @@ class Store:
             self.db.execute("DELETE FROM inbox WHERE run = ?", (run,))
             self.db.execute("DELETE FROM runs WHERE id = ?", (run,))
             if self.db.execute("DELETE FROM blob_users WHERE run = ?", (run,)):
-                self.db.execute("DELETE FROM blobs WHERE address NOT IN (SELECT address FROM blob_users)")
+                unused = "SELECT address FROM blobs EXCEPT SELECT address FROM blob_users"
+                self.db.execute(f"DELETE FROM blobs WHERE address IN ({unused})")
 
     def scratchpad(self, run: int) -> Path:
         return self.home / "scratchpads" / f"agent-{run}" / "scratchpad.md"
+
+    def __str__(self) -> str:
+        return str(self.home)
 
     def close(self) -> None:
         self.db.close()
@@ -224,6 +231,11 @@ class Store:
 
 def open_store(home: Path | None = None) -> Store:
     """The store in `home`, or else the one that the environment names."""
+    if not home and (os.environ.get("FLOW_DATABASE_URL") or os.environ.get("FLOW_TEMPORAL_ADDRESS")):
+        from sluiceway.store.shared import open_shared
+
+        return open_shared(default_home(), os.environ)
+
     from sluiceway.store.sqlite import Sqlite
 
     home = home or default_home()

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sluiceway.kernel.errors import StoreError
-from sluiceway.kernel.records import FORMAT
-from sluiceway.store.database import TABLES
+from sluiceway.store.database import MIGRATIONS, Statement, migration
 from sluiceway.store.locks import FileLock
 
 _ADVICE = {
@@ -22,6 +21,7 @@ _ADVICE = {
     "SQLITE_CANTOPEN": "Check its permissions, or set FLOW_HOME to another folder",
     "SQLITE_BUSY": "Another program has kept it locked for a minute. Close that, then resume",
 }
+_TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY"}
 _NOTE_INDEX = (
     "CREATE VIRTUAL TABLE note_index USING fts5(topic, detail, content=notes, content_rowid=id, "
     "tokenize='porter unicode61 remove_diacritics 2')",
@@ -45,21 +45,18 @@ class Sqlite:
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"cannot open the store {self._path}: {error}. {_ADVICE['SQLITE_CANTOPEN']}.") from error
         self.query("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
-        if (version := self._version()) == 0:
-            self._create()
-        elif version > FORMAT:
-            raise StoreError(f"the store {self._path} was written by a newer Sluiceway. Upgrade to open it.")
+        if self._version() != len(MIGRATIONS):
+            self._migrate()
 
     def _version(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])
 
-    def _create(self) -> None:
+    def _migrate(self) -> None:
         with FileLock(self._home / "locks" / "setup"):  # SQLite does not wait its turn to switch to WAL.
-            if self._version() == 0:
+            if statements := list(migration(str(self._path), self._version(), {1: _NOTE_INDEX}, **_TYPES)):
                 self.query("PRAGMA journal_mode = WAL")
-                tables = TABLES.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT", key="INTEGER PRIMARY KEY")
                 with self.transaction(sync=True):
-                    for statement in (*tables.split(";"), *_NOTE_INDEX, f"PRAGMA user_version = {FORMAT}"):
+                    for statement in (*statements, f"PRAGMA user_version = {len(MIGRATIONS)}"):
                         self.execute(statement)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
@@ -79,8 +76,17 @@ class Sqlite:
             except sqlite3.Error as error:
                 raise self._explain(error) from error
 
+    def commit(self, statements: Sequence[Statement], *, sync: bool) -> bool:
+        if len(statements) == 1:
+            return self.execute(*statements[0], sync=sync) > 0
+        with self.transaction(sync=sync):
+            if added := self.execute(*statements[0]) > 0:
+                for statement in statements[1:]:
+                    self.execute(*statement)
+        return added
+
     @contextmanager
-    def transaction(self, *, sync: bool) -> Iterator[None]:
+    def transaction(self, *, sync: bool, alone: bool = True) -> Iterator[None]:
         with self._lock:
             if self._connection.in_transaction:
                 yield  # It joins the one that this thread has open.

@@ -24,6 +24,11 @@ def run(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int | Non
 
         return start_and_wait(runner, launch, options)
 
+    if runner.submits:
+        from sluiceway.cli.following import run_on_workers
+
+        return run_on_workers(runner, launch, options["as_json"])
+
     from sluiceway.cli.foreground import drive_here
 
     warnings = runner.approve(launch.program, launch.cwd, launch.settings)
