@@ -26,24 +26,24 @@ _SPENT = ("verification_failed", "child_stopped")
 def dispatch(runner: Runner, site: Site, attempt: Attempt, flow: str, args: Mapping[str, Any]) -> Any:
     """The child's value. Raises Parked while it waits, and a StepError if it ends in anything but success."""
     try:
-        return _Child(runner, site, attempt).see_through(flow, args)
+        return _Child(runner, site, attempt, args).see_through(flow)
     except Refusal as refusal:
         lines = (str(diagnostic).partition("] ")[2] for diagnostic in refusal.diagnostics)
         raise StepError(refusal.diagnostics[0].kind, "\n".join(lines)) from None
 
 
 class _Child:
-    def __init__(self, runner: Runner, site: Site, attempt: Attempt) -> None:
+    def __init__(self, runner: Runner, site: Site, attempt: Attempt, args: Mapping[str, Any]) -> None:
         self._runner, self._site, self._attempt, self._parent = runner, site, attempt, attempt.run
-        self._store = runner.store
+        self._store, self._args = runner.store, args
         self._program: Program | None = None
 
-    def see_through(self, flow: str, args: Mapping[str, Any]) -> Any:
+    def see_through(self, flow: str) -> Any:
         attempt = self._attempt
         spent = sum(it.end.reason in _SPENT for it in attempt.log.attempts if it.end)
         origin = digest("child", attempt.idempotency_key, spent)
         found = self._store.find(origin)
-        child = found.id if found else self._create(flow, args, origin)
+        child = found.id if found else self._create(flow, origin)
         if attempt.log.attempts[-1].notes.get("child") != child:
             self._retire_others(child)
             attempt.note("child", child)
@@ -60,7 +60,7 @@ class _Child:
         self._parent.check()
         return self._result(held)
 
-    def _create(self, flow: str, args: Mapping[str, Any], origin: str) -> int:
+    def _create(self, flow: str, origin: str) -> int:
         site = self._site
         try:
             source = locate(flow, site.env, site.path.parent)
@@ -69,11 +69,19 @@ class _Child:
                 source = locate(flow, site.env, site.cwd)
             except Refusal:
                 raise refusal from None
+        self._vet(source)
         program = self._load(source)
-        bound = program.bind(args, None)
+        bound = program.bind(self._args, None)
         launch = Launch(program, bound, program.workdir(site.cwd, bound), self._settings(Settings()), site.run)
         self._runner.approve(program, launch.cwd, launch.settings)
         return self._runner.create(launch, origin=origin)
+
+    def _vet(self, source: Source) -> None:
+        """A run that a confined agent started may be about to load a file that the agent wrote."""
+        if self._site.settings.ceiling:
+            from sluiceway.control.approval import vet_dispatch
+
+            vet_dispatch(self._site, self._attempt, source, self._args)
 
     def _load(self, source: Source) -> Program:
         """A child has its parent's environment, so it keeps its parent's secrets too."""
@@ -97,7 +105,9 @@ class _Child:
             return
         source = kept_source(summary.path, held.began, self._site.env)
         if resumed and source.path.exists():
-            source = read_source(source.path, source.entry)
+            kept, source = source, read_source(source.path, source.entry)
+            if source != kept:
+                self._vet(source)
         program = self._program or self._load(source)
         if resumed:
             self._runner.amend(held, program, self._settings(kept_settings(held.began)))

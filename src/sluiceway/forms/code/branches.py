@@ -83,8 +83,8 @@ class Branch(asyncio.Task[Any]):
             watcher._passed.add(self._start.needs)
 
     def _watch(self) -> None:
-        self.watched = True
         if isinstance(watcher := asyncio.current_task(self.get_loop()), Branch):
+            self.watched = True
             if self.done():
                 self._tell(watcher)
             else:

@@ -185,10 +185,18 @@ class Execution:
             if tasks := asyncio.all_tasks(loop):
                 for task in tasks:
                     task.cancel()
-                loop.run_until_complete(asyncio.wait(tasks, timeout=UNWIND_SECONDS))
+                if stubborn := loop.run_until_complete(asyncio.wait(tasks, timeout=UNWIND_SECONDS))[1]:
+                    _keep_for_ever(stubborn)
             loop.run_until_complete(loop.shutdown_asyncgens())
         finally:
             loop.close()
+
+
+def _keep_for_ever(tasks: object) -> None:
+    """Collecting a task runs its handlers once more, and a loop round a bare `except:` would hang the process."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(tasks))
 
 
 def _unwinding() -> bool:
