@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from sluiceway.kernel.tuples import NamedTuple
 
 Severity = Literal["refusal", "failure", "parked", "warning", "declined"]
 Retryable = Literal["attempt", "transport", "later", "never"]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
+from _queue import SimpleQueue  # What `queue` would give, without the cost of loading the rest.
 from collections.abc import Callable
-from queue import SimpleQueue
 
 
 class Pool:

@@ -7,8 +7,9 @@ typed `Json` holds the output of the value codec.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from sluiceway.kernel.tuples import NamedTuple
 from sluiceway.kernel.values import Json
 
 FORMAT = 1

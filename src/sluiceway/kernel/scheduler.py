@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextvars
 import threading
+from _queue import Empty, SimpleQueue
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from queue import Empty, SimpleQueue
-from typing import NamedTuple
 
 from sluiceway.kernel.errors import Halt, StoreError
 from sluiceway.kernel.loop import Unstarted, execute
@@ -16,6 +15,7 @@ from sluiceway.kernel.pool import Pool
 from sluiceway.kernel.replay import replay
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.step import Outcome, Step
+from sluiceway.kernel.tuples import NamedTuple
 from sluiceway.kernel.waiting import RECHECK_SECONDS, Parked, Waitlist
 
 
@@ -41,17 +41,6 @@ def schedule(run: Run, nodes: Sequence[Node], outcomes: dict[str, Outcome], *, w
         for node in nodes:
             if node.id not in outcomes and node.id not in run.forecast:
                 run.forecast[node.id] = f"it comes after {next(n for n in node.needs if n not in outcomes)}"
-
-
-def find_cycle(needs: Mapping[str, Sequence[str]]) -> list[str] | None:
-    """A cycle in a graph, as a path that ends where it begins."""
-    import graphlib
-
-    try:
-        graphlib.TopologicalSorter(needs).prepare()
-    except graphlib.CycleError as error:
-        return list(reversed(error.args[1]))
-    return None
 
 
 class _Scheduler:

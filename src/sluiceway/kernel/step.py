@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.records import Finished, Status
+from sluiceway.kernel.tuples import NamedTuple
 from sluiceway.kernel.values import Json
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ own. The decoder is closed: a tag only picks a row of `codecs`, so a journal can
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import isfinite
 from typing import Any, TypeAlias, TypeVar
 
 from sluiceway.kernel.digest import to_json
@@ -18,6 +17,7 @@ T = TypeVar("T")
 
 MAX_DEPTH = 100
 _PLAIN_INT = 10**4000  # Python refuses to print ints much longer than this.
+_INF = float("inf")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -49,7 +49,7 @@ def encode(value: object, mask: Callable[[str], str] | None = None, depth: int =
     kind = type(it)
     if kind is str:
         return mask(it) if mask else it
-    if it is None or kind is bool or (kind is int and abs(it) < _PLAIN_INT) or (kind is float and isfinite(it)):
+    if it is None or kind is bool or (kind is int and abs(it) < _PLAIN_INT) or (kind is float and abs(it) < _INF):
         return it
     if depth > MAX_DEPTH:
         raise Unstorable(f"it contains itself, or is nested more than {MAX_DEPTH} deep")

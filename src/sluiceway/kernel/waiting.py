@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from sluiceway.kernel.errors import Halt, Interrupted
+from sluiceway.kernel.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from sluiceway.kernel.run import Run
