@@ -1,4 +1,4 @@
-"""Task graphs beside LangGraph, with SqliteSaver and `durability="sync"`, and beside the machine's floors."""
+"""Task graphs beside LangGraph (SqliteSaver, `durability="sync"`), DBOS (SQLite) and the machine's floors."""
 
 import contextlib
 import gc
@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Annotated, TypedDict
+from unittest import mock
 
 from harness import Row, command, report, side_by_side, timed
 from langgraph import func
@@ -21,6 +22,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
 from sluiceway import Flow, task
+from sluiceway.store import jsonl
 
 SCRIPT = """
 from sluiceway import Flow, task
@@ -50,6 +52,29 @@ for n in range(1000):
 flow = Flow(tasks[-1], journal_path="thousand.jsonl")
 flow.run()
 print(psutil.Process().memory_info().rss)
+"""
+
+DBOS = """
+import os, sys, time, psutil
+from dbos import DBOS
+
+steps, size = map(int, sys.argv[1:])
+DBOS(config={"name": "bench", "system_database_url": "sqlite:///dbos.sqlite", "log_level": "ERROR"})
+
+@DBOS.step()
+def step():
+    return os.urandom(size // 2).hex()
+
+@DBOS.workflow()
+def chain():
+    for _ in range(steps):
+        step()
+
+DBOS.launch()
+began = time.perf_counter()
+chain()
+print(psutil.Process().memory_info().rss, (time.perf_counter() - began) / steps)
+DBOS.destroy()
 """
 
 _numbers = itertools.count()
@@ -176,6 +201,15 @@ def makespan(seed):
         return timed(Flow(*everything, max_workers=16).run), max(ends.values())
 
 
+def thousand(folder, script, *args):
+    """Run a script in an empty folder: the MB that it leaves on disk, its resident MB, and what else it prints."""
+    (place := fresh(folder)).mkdir()
+    (path := fresh(folder).with_suffix(".py")).write_text(script)
+    done = subprocess.run([sys.executable, path, *args], cwd=place, capture_output=True, check=True)
+    resident, *more = map(float, done.stdout.split())
+    return sum(file.stat().st_size for file in place.iterdir()) / 1e6, resident / 1e6, *more
+
+
 def rows(folder):
     def durable(shape, size):
         return lambda: ours(shape, size, fresh(folder))
@@ -187,8 +221,14 @@ def rows(folder):
         partial(append_and_sync, folder),
     )
     yield Row("Task graph: durable chain of 1,000, a task", short, "LangGraph", peer, 1 / 3)
+    yield Row(
+        "Task graph: durable chain of 1,000, a task", short, "DBOS", thousand(folder, DBOS, "1000", "0")[2], 1 / 3
+    )
     yield Row("Task graph: durable chain of 1,000, a task", short, "append and fsync", floor)
     yield Row("Task graph: durable chain of 10,000, a task", long, "chain of 1,000", short, 1.2)
+    with mock.patch.object(jsonl, "_sync", wraps=jsonl._sync) as sync:
+        durable(chain, 1000)()
+    yield Row("Task graph: durable chain of 1,000", sync.call_count, "one a task", 1000, 1, "fsyncs")
     wide, peer = side_by_side(durable(fan_out, 1000), partial(their_fan_out, folder, 1000))
     yield Row("Task graph: durable fan-out of 1,000, a task", wide, "LangGraph", peer, 1 / 3)
     resumed, peer = side_by_side(partial(our_resume, folder, 1000), partial(their_resume, folder, 1000))
@@ -210,16 +250,18 @@ def rows(folder):
 
     whole, python = side_by_side(from_scratch, command([sys.executable, "-c", "pass"], folder), rounds=21)
     yield Row("Task graph: whole process, 3 tasks with a journal", whole, "`python -c pass`", python, 4)
-    resident = int(subprocess.run([sys.executable, "-c", THOUSAND], cwd=folder, capture_output=True, check=True).stdout)
-    yield Row("Task graph: memory, 1,000 tasks of 1 KB", resident / 1e6, "target", 50, 1, "MB")
-    yield Row(
-        "Task graph: disk, 1,000 tasks of 1 KB",
-        (folder / "thousand.jsonl").stat().st_size / 1e6,
-        "target",
-        1.8,
-        1,
-        "MB",
-    )
+    (folder / "peer.py").write_text(DBOS)
+    peer = command([sys.executable, "peer.py", 3, 0], folder)
+    peer()  # It sets up its database.
+    whole, peer = side_by_side(from_scratch, peer, rounds=3)
+    yield Row("Task graph: whole process, 3 tasks with a journal", whole, "DBOS", peer, 1 / 2)
+
+    disk, resident = thousand(folder, THOUSAND)
+    their_disk, their_resident, _ = thousand(folder, DBOS, "1000", "1024")
+    yield Row("Task graph: memory, 1,000 tasks of 1 KB", resident, "target", 50, 1, "MB")
+    yield Row("Task graph: memory, 1,000 tasks of 1 KB", resident, "DBOS", their_resident, unit="MB")
+    yield Row("Task graph: disk, 1,000 tasks of 1 KB", disk, "target", 1.8, 1, "MB")
+    yield Row("Task graph: disk, 1,000 tasks of 1 KB", disk, "DBOS", their_disk, unit="MB")
 
 
 if __name__ == "__main__":

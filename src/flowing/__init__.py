@@ -1,23 +1,4 @@
 """Sluiceway's task graphs, under the name that scripts written for flowing import."""
 
-from sluiceway.forms.graph.api import (
-    STEP_KEY_VERSION,
-    Flow,
-    StepResult,
-    StepState,
-    TaskDef,
-    clear_registry,
-    compute_step_key,
-    task,
-)
-
-__all__ = [
-    "STEP_KEY_VERSION",
-    "Flow",
-    "StepResult",
-    "StepState",
-    "TaskDef",
-    "clear_registry",
-    "compute_step_key",
-    "task",
-]
+from sluiceway.forms.graph.api import *  # noqa: F403
+from sluiceway.forms.graph.api import __all__ as __all__

@@ -162,6 +162,16 @@ def test_a_changed_input_reruns_a_task_and_a_touched_one_does_not(inputs):
         assert ran(a) == expected
 
 
+def test_the_journal_is_no_input_even_if_a_glob_matches_it():
+    a = task(lambda: 1, name="a", inputs="**/*.jsonl", outputs="new")
+    assert [ran(a), ran(a), Flow(a, journal_path=JOURNAL).plan()] == [["a"], [], {}]
+
+
+def test_a_result_works_as_a_dataclass():
+    result = run(chain())["c"]
+    assert dataclasses.asdict(dataclasses.replace(result, value=4)) == vars(result) | {"value": 4}
+
+
 def test_an_input_that_does_not_exist_is_pointed_out(capsys):
     run(task(lambda: 1, name="a", inputs=["dta.csv", "*.none"]))
     assert [line for line in capsys.readouterr().err.splitlines() if "warning" in line] == [

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from sluiceway.forms.graph import keys
 from sluiceway.forms.graph.progress import say
@@ -23,6 +23,7 @@ from sluiceway.kernel.replay import new_stamp
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.scheduler import Node, schedule
 from sluiceway.kernel.step import Gate, Lineage, Outcome, Retry, Step, Verdict
+from sluiceway.kernel.tuples import NamedTuple
 from sluiceway.kernel.values import Unreadable, Unstorable
 
 if TYPE_CHECKING:
@@ -52,7 +53,8 @@ class _GateRaised(StepError):
 class Execution:
     """Without `keyed` there is no journal: nothing is fingerprinted, and values are passed as they are.
 
-    A task's step id is its name after `prefix`. If it is `portable`, it may take any step's result that has its key.
+    A task's step id is its name after `prefix`. With a `journal_path`, it may take any step's result that has its
+    key, and that file is never among its inputs or outputs.
     `watch` is held around each call of a body. `on_result` hears of each result before any dependent starts.
     """
 
@@ -63,8 +65,8 @@ class Execution:
         kept: Mapping[str, Settled],
         *,
         keyed: bool,
+        journal_path: str | None = None,
         prefix: str = "",
-        portable: bool = True,
         watch: Callable[[Attempt], AbstractContextManager[object]] | None = None,
         on_result: Callable[[Finished], None] | None = None,
     ) -> None:
@@ -72,7 +74,8 @@ class Execution:
         self.settled = dict(kept)
         self._outcomes = {prefix + name: settled.outcome for name, settled in kept.items()}
         self._definitions = keys.Definitions(graph.values(), run.history, prefix) if keyed else None
-        self._portable, self._watch, self._on_result = portable, watch, on_result
+        self._watch, self._on_result = watch, on_result
+        self._journal_path = journal_path
         self._loop: EventLoop | None = None
         self._lock = threading.Lock()
 
@@ -130,7 +133,7 @@ class Execution:
             retry = Retry(task.retry + 1, 0, task.retry_backoff_base_ms / 1000, task.retry_max_backoff_ms / 1000)
         inputs, stale = "", None
         if definitions:
-            inputs = keys.inputs_of(task, sorted([(need, it.token) for need, it in needs.items()]))
+            inputs = keys.inputs_of(task, sorted([(need, it.token) for need, it in needs.items()]), self._journal_path)
             if task.outputs or not task.cache or name in definitions.opaque or definitions.imports[name]:
                 stale = partial(self._stale, task, definitions)
         return Step(
@@ -145,7 +148,7 @@ class Execution:
             retry=retry,
             timeout=task.timeout_s,
             stale=stale,
-            portable=self._portable and definitions is not None and name not in definitions.shared,
+            portable=bool(self._journal_path) and definitions is not None and name not in definitions.shared,
             lenient=True,
         )
 
@@ -201,7 +204,7 @@ class Execution:
         if absent := files.absent(task.outputs):
             return Verdict("outputs", False, f"the task did not write {', '.join(absent)}")
         if self._definitions:
-            attempt.facts.update(files.survey(task.outputs))
+            attempt.facts.update(files.survey(task.outputs, self._journal_path))
         return Verdict("outputs", True)
 
     def _stale(self, task: Task, definitions: keys.Definitions, result: Finished, _: bool) -> str | None:

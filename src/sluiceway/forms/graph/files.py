@@ -8,9 +8,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 
-def survey(patterns: Sequence[str]) -> dict[str, str]:
+def survey(patterns: Sequence[str], without: str | None = None) -> dict[str, str]:
     """A hash of each file that the patterns name. A folder stands for all the files in it."""
-    return {path: _hash(path) for pattern in patterns for path in sorted(_files(os.path.expanduser(pattern)))}
+    paths = (path for pattern in patterns for path in sorted(_files(os.path.expanduser(pattern))))
+    left_out = without and os.path.abspath(without)
+    return {path: _hash(path) for path in paths if os.path.abspath(path) != left_out}
 
 
 def absent(patterns: Sequence[str]) -> list[str]:

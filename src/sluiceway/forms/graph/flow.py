@@ -32,7 +32,9 @@ def standalone(flow: Flow, graph: Graph, kept: Mapping[str, Settled] | None) -> 
     from sluiceway.forms.graph.journaling import hold
 
     with hold(flow.journal_path) as journal:
-        execution = Execution(graph, Run(journal, observer=progress.report), kept, keyed=True)
+        execution = Execution(
+            graph, Run(journal, observer=progress.report), kept, keyed=True, journal_path=flow.journal_path
+        )
         yield execution
     progress.report_replayed(settled.result for name, settled in execution.settled.items() if name not in kept)
 
@@ -116,7 +118,9 @@ class Flow:
             history = History(read_records(self.journal_path))
         except StoreError as error:
             raise OSError(str(error)) from error.__cause__
-        return Execution(graph, Run(history=history, dry=True), {}, keyed=True).forecast()
+        return Execution(
+            graph, Run(history=history, dry=True), {}, keyed=True, journal_path=self.journal_path
+        ).forecast()
 
     @overload
     def value(self, task: TaskDef[Coroutine[Any, Any, T]]) -> T: ...

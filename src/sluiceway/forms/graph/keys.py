@@ -55,7 +55,7 @@ class Definitions:
                 self.of[name] = named
 
 
-def inputs_of(task: Task, needs: Sequence[object]) -> str:
+def inputs_of(task: Task, needs: Sequence[object], journal_path: str | None = None) -> str:
     """A digest of what a task is given: something that stands for each dependency, and its input files as they are."""
     if not task.inputs:
         return digest("inputs", needs)
@@ -64,7 +64,7 @@ def inputs_of(task: Task, needs: Sequence[object]) -> str:
 
     for path in files.absent(task.inputs):
         say(f"warning  {task.name}: its input {path} does not exist. Check the path in inputs=.")
-    return digest("inputs", needs, files.survey(task.inputs))
+    return digest("inputs", needs, files.survey(task.inputs, journal_path))
 
 
 def public(definition: str, inputs: str) -> str:

@@ -150,7 +150,7 @@ class _StoredRun:
                 run.history.by_key |= known
                 share = partial(_share, journal, known, prefix) if journal else None
             execution = Execution(
-                graph, run, kept, keyed=True, prefix=prefix, portable=bool(path), watch=printing.logged, on_result=share
+                graph, run, kept, keyed=True, journal_path=path, prefix=prefix, watch=printing.logged, on_result=share
             )
             if run.dry:
                 execution.forecast()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 
 class StepState(enum.StrEnum):
@@ -15,8 +15,21 @@ class StepState(enum.StrEnum):
     __str__ = enum.Enum.__str__
 
 
+class _Fields:
+    """Lets `dataclasses.asdict` and its like take a class. That module is slow to import, so only its users pay."""
+
+    def __get__(self, _: object, cls: Any) -> Any:
+        from dataclasses import make_dataclass
+
+        hints = [(name, hint) for name, hint in cls.__init__.__annotations__.items() if name != "return"]
+        cls.__dataclass_fields__ = vars(make_dataclass(cls.__name__, hints))["__dataclass_fields__"]
+        return cls.__dataclass_fields__
+
+
 class StepResult:
     """`error` is the exception itself. `step_key` is None without a journal. `reason` says why it was skipped."""
+
+    __dataclass_fields__: ClassVar[Any] = _Fields()
 
     def __init__(
         self,

@@ -142,7 +142,7 @@ class Contents:
             return None
         if isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO):
             self._handles += 1
-            return name if isinstance(name := getattr(value, "name", None), str) else None
+            return path if isinstance(path := getattr(value, "name", None), str) else None
         if cls.__module__ not in ("collections", "numpy") and not hasattr(value, "__dict__"):
             with suppress(values.Unstorable):  # The codec spells paths, dates and the like alike on every version.
                 return values.encode(value)
@@ -201,7 +201,9 @@ def _steady(held: dict[Any, Any]) -> dict[Any, Any]:
 def _fields(value: object) -> dict[str, Any]:
     state: Any = object.__getstate__(value)
     fields = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
-    copied = (*LABELS, "__module__", "__type_params__") if "__wrapped__" in fields else ()  # By `functools.update_wrapper`.
+    copied = (
+        (*LABELS, "__module__", "__type_params__") if "__wrapped__" in fields else ()
+    )  # By `functools.update_wrapper`.
     return {name: field for name, field in fields.items() if name not in copied}
 
 

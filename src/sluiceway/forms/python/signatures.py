@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
+
+from sluiceway.kernel.tuples import NamedTuple
 
 _VAR_POSITIONAL, _VAR_KEYWORD = 0x04, 0x08
 

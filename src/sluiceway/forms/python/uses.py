@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+from sluiceway.kernel.tuples import NamedTuple
 
 Hop: TypeAlias = tuple[str, Any]
 """`(".", name)` is an attribute, `("[]", key)` or `("get", key)` a constant key, and `ANY` a key that varies."""
@@ -187,7 +189,7 @@ class _Scope(ast.NodeVisitor):
                     self.uses.append(Use(arg.id, passed=(method.id, at)))
                 else:
                     self.visit(arg)
-            return self.visit(method)
+            return self.visit_all([method])
         else:
             self.visit(method)
         return self.visit_all([*node.args, *node.keywords])
@@ -206,7 +208,7 @@ class _Scope(ast.NodeVisitor):
     def visit_Assign(self, node: ast.Assign) -> None:
         """`n = n + 1` and `calls[x] = calls.get(x, 0) + 1` are `+=` by other spellings."""
         match node:
-            case ast.Assign([target], ast.BinOp(old, op, more)):
+            case ast.Assign([ast.Name() | ast.Attribute() | ast.Subscript() as target], ast.BinOp(old, op, more)):
                 holder, given = _lookup(old, "get"), getattr(old, "args", [])
                 if ast.unparse(ast.Subscript(holder, given[0]) if holder else old) == ast.unparse(target):
                     return self.visit_all([ast.AugAssign(target, op, more), *given])
