@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import pty
 import subprocess
 
@@ -38,11 +39,11 @@ def test_a_refusal_exits_2_as_one_json_document_and_makes_no_run(project, args, 
 
 
 def test_every_command_has_help(project):
-    from sluiceway.cli.main import flow
+    from sluiceway.cli import commands
 
     listed = project.flow("--help").stdout
-    for name in flow.list_commands(None):
-        assert f"\n  {name} " in listed
+    for module in pkgutil.iter_modules(commands.__path__):
+        assert f"\n  {module.name} " in listed
 
 
 def test_a_flows_own_flag_wins_over_ours(project):

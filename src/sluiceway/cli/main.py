@@ -14,12 +14,25 @@ from sluiceway.cli import console
 from sluiceway.kernel.errors import Diagnostic, Refusal, StoreError, did_you_mean
 
 _ALIASES = {"status": "show", "view": "logs"}
-_COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
+_SECTIONS = {
+    "Run": "run resume answer",
+    "Write": "new validate check catalog schema skill mcp",
+    "Look": "list show logs top ui graph diff export",
+    "In the background": "start wait schedule emit pause interrupt wake move stop",
+    "Look after": "doctor restore delete prune shutdown init restart completion",
+}
+"""Each command is a module of `commands`."""
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(name[:-3] for name in os.listdir(_COMMANDS) if name.endswith(".py") and name[0] != "_")
+        return " ".join(_SECTIONS.values()).split()
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names.split()))
+            with formatter.section(title):
+                formatter.write_dl([(f"{it.name:10}", it.get_short_help_str(200)) for it in commands])
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if (name := _ALIASES.get(name, name)) not in (known := self.list_commands(ctx)):
@@ -59,6 +72,12 @@ def main() -> None:
 
 def invoke(args: list[str]) -> int:
     try:
+        if "FLOW_BRIDGE_RELAYS" in os.environ:
+            from sluiceway.cli.operating import relay, relays
+            from sluiceway.steps.bridge import READING
+
+            if relays() and args and args[0] in READING:
+                return relay(*args)
         return int(flow.main(args, "flow", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         console.say(error.format_message())
