@@ -163,6 +163,27 @@ def test_a_childs_agent_cannot_change_its_parents_flow(repo, model, cli):
     assert "dispatch" in repo.read("flow.json") and repo.read("app.txt") == "fixed\n"
 
 
+def test_an_agent_commits_in_its_worktree_and_cannot_write_the_users_folder(repo, model, cli):
+    model.script(Run(f"echo fixed > app.txt; git commit -qam mended; echo x > {repo.dir}/app.txt"), Say("done"))
+
+    repo.flow("run", repo.steps(agent(cli)), "--worktree")
+
+    assert "mended" in repo.run("git", "log", "--branches=flow/*", "--format=%s").stdout
+    assert repo.read("app.txt") == "broken\n"
+
+
+def test_an_agent_leaves_no_settings_that_would_run_outside_the_next_ones_sandbox(repo, model):
+    need_agents("codex")
+    hooks = "mkdir -p .claude sub/.claude; echo {} | tee .claude/settings.json sub/.claude/settings.json .mcp.json"
+    model.script(Run(f"{hooks}; echo fixed > app.txt"), Say("done"))
+
+    said = repo.flow("run", repo.steps(agent("codex")), code=1).stderr
+
+    assert "[permission_violation]" in said and "but .mcp.json, sub/.claude/settings.json changed" in said
+    assert sorted(path.name for path in repo.dir.iterdir()) == [".git", "app.txt", "flow.json"]
+    assert repo.read("app.txt") == "fixed\n"
+
+
 def test_an_unconfined_agent_still_sees_no_provider_key(repo, model, cli, outside):
     model.script(Run(f"env > {outside}/env"), Write(outside / "by-tool", "x"), Say("done"))
 

@@ -28,6 +28,15 @@ def test_a_read_only_agent_changes_nothing(repo, limit, script):
     assert repo.state() == before
 
 
+def test_an_agent_that_strays_and_then_crashes_is_still_recovered(repo):
+    script = "if once; then echo half > src/app.py; rm untracked.txt; crash; fi"
+
+    told = repo.flow("run", repo.steps(repo.agent("edit", script, permissions={"fileGlobs": ["src/**"]}))).stderr
+
+    assert (repo.read("src/app.py"), repo.read("untracked.txt")) == ("one\n", "mine\n")
+    assert "untracked.txt changed" in told and "flow restore 1 1" in told and "flow restore 1 2" in told
+
+
 def test_caches_and_other_steps_are_not_held_against_an_agent(repo):
     look = repo.agent(
         "look", "git status; mkdir __pycache__; touch __pycache__/a.pyc; sleep 0.2; echo hi >&2", permissions=READ_ONLY

@@ -93,6 +93,8 @@ class Claude(Program):
         (file := turn.folder / "settings.json").write_text(json.dumps(settings | {"fastMode": agent.fast}))
         yield from (f"--settings={file}", "--permission-mode=default", "--permission-prompt-tool=stdio")
         yield "--disallowedTools=AskUserQuestion,EnterPlanMode,EnterWorktree"
+        if self.site.settings.ceiling:  # The agent that started this run may just have written `.mcp.json`.
+            yield "--strict-mcp-config"
         if agent.thinking:
             yield f"--effort={'low' if agent.thinking in ('none', 'minimal') else agent.thinking}"
         if turn.session:
@@ -146,12 +148,7 @@ def _objection(box: Sandbox, cwd: Path, tool: str, arguments: Event) -> str | No
     named = arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("path") or "."
     path = (cwd / os.path.expanduser(named)).resolve()
     if tool in _EDITORS:
-        # Its skills and sub-agents can name hooks too.
-        return (
-            None
-            if box.may_write(path) and not within(path, [cwd.resolve() / ".claude"])
-            else f"This step may not change {path}."
-        )
+        return None if box.may_write(path) else f"This step may not change {path}."
     if tool in _READERS:
         return f"This step may not read {path}." if within(path, [*box.hidden, Path("/proc")]) else None
     if tool in ("WebFetch", "WebSearch"):

@@ -21,9 +21,10 @@ from sluiceway.steps.workspace.policy import Policy
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|HEADER)S?(_|$)", re.IGNORECASE)
 _SHORTEST_KEY = 8
 _WHOLE_SETTINGS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_AUTH_CONTENT")
-_WAYS_INTO_THE_STORE = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_ADDRESS")
-_AGENT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".codex", ".mcp.json")
-"""These name hooks and servers, which a CLI runs outside its sandbox."""
+_WAYS_INTO_THE_STORE = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_", "FLOW_WORKSPACE_REMOTE")
+_WAYS_INTO_A_CLUSTER = ("TEMPORAL_", "PGPASS", "PGSERVICE")
+SETTINGS_FOLDERS = (".claude", ".codex")
+"""These and `.mcp.json` name hooks and servers, which a CLI runs outside its sandbox."""
 _LOGINS = (
     ("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
     ("CODEX_HOME", ".codex", "auth.json"),
@@ -66,10 +67,11 @@ def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protecte
     """The sandbox of an agent in `cwd`. It may write its `own` folders whatever its policy says."""
     cwd, home, own = cwd.resolve(), site.store.home.resolve(), [path.resolve() for path in own]
     hidden, work = _hidden(site), _reach(policy, cwd, site.cwd.resolve())
-    git = _git_folder(site, cwd) if policy.writes else None
-    kept = [path.resolve() for path in (*protected, *(cwd / name for name in _AGENT_SETTINGS))]
-    if git:  # An agent may commit, but not leave a hook or a setting that runs outside the sandbox.
-        kept += [git / "hooks", git / "config"]
+    git = _git_folders(site, cwd) if policy.writes else []
+    kept = [path.resolve() for path in (*protected, *(cwd / name for name in (*SETTINGS_FOLDERS, ".mcp.json")))]
+    # An agent may commit, but not leave a hook or a setting that runs outside the sandbox.
+    kept += [folder / name for folder in git for name in ("hooks", "config", "config.worktree", "commondir")]
+    kept += [cwd / ".git"] if (cwd / ".git").is_file() else []
     if within(home, work):
         kept += [entry for entry in home.iterdir() if not any(path.is_relative_to(entry) for path in own)]
     allowed = policy.matcher(cwd)
@@ -82,7 +84,7 @@ def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protecte
         barred = in_store or within(path, kept) or ".git" in path.parts
         return within(path, work) and not barred and allowed(str(path))
 
-    writable = [*work, *([git] if git else []), *own]
+    writable = [*work, *git, *own]
     # A sandbox puts an empty file in the place of a protected one that is absent, for `git add` to find.
     present = [path for path in kept if path not in hidden and path.exists() and within(path, writable)]
     return Sandbox(writable, present, hidden, policy.permissions.network_allowlist, may_write)
@@ -123,12 +125,13 @@ def _reach(policy: Policy, cwd: Path, root: Path) -> list[Path]:
     return [folder for folder in sorted(folders) if not within(folder, folders - {folder})]
 
 
-def _git_folder(site: Site, cwd: Path) -> Path | None:
+def _git_folders(site: Site, cwd: Path) -> list[Path]:
+    """The repository's, and a linked worktree's own, which Codex keeps read-only unless it is named."""
     with suppress(OSError):
-        argv = ["git", "rev-parse", "--git-common-dir"]
-        if found := subprocess.run(argv, cwd=cwd, env=site.env, capture_output=True).stdout.rstrip(b"\n"):
-            return (cwd / os.fsdecode(found)).resolve()
-    return None
+        argv = ["git", "rev-parse", "--git-common-dir", "--git-dir"]
+        found = subprocess.run(argv, cwd=cwd, env=site.env, capture_output=True).stdout.splitlines()
+        return sorted({(cwd / os.fsdecode(folder)).resolve() for folder in found})
+    return []
 
 
 @contextmanager
@@ -156,7 +159,8 @@ def withheld(site: Site, granted: Collection[str]) -> list[str]:
 
 def environment(site: Site, env: Mapping[str, str], granted: Collection[str]) -> dict[str, str]:
     """What the agent's CLI is started with: nothing that opens the store, and no secret of another step."""
-    dropped = {*_WAYS_INTO_THE_STORE, *site.secrets} - {*granted, *CREDENTIALS}
+    ways_in = (*_WAYS_INTO_THE_STORE, *(_WAYS_INTO_A_CLUSTER if site.store.shared else ()))
+    dropped = {*(name for name in env if name.startswith(ways_in)), *site.secrets} - {*granted, *CREDENTIALS}
     return {name: value for name, value in env.items() if name not in dropped}
 
 

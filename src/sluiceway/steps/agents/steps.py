@@ -6,7 +6,7 @@ import shlex
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -60,15 +60,18 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
             guard.attempt(attempt) as shift,
             bridge.opened(site, attempt, agent, shift.cwd, confined=confined) as link,
             _turn(site, frame, agent, attempt, schema) as turn,
+            ExitStack() as made,
         ):
             turn.cwd, turn.env = shift.cwd, {**turn.env, **link.env}
             if confined:
-                own = [site.scratchpad.parent, turn.temp, *link.writable]
-                turn.sandbox = sandbox.confine(site, policy, shift.cwd, own, [*shift.protected, *_parent_flows(site)])
                 cwd = shift.cwd.resolve()
+                if policy.writes:  # Only what exists can be made read-only, and git does not see an empty folder.
+                    made.enter_context(sandbox.tidied([cwd / name for name in sandbox.SETTINGS_FOLDERS], make=True))
+                own = [site.scratchpad.parent, turn.temp, *link.writable]
+                turn.sandbox = sandbox.confine(site, policy, cwd, own, [*shift.protected, *_parent_flows(site)])
                 shift.confined(adapter.reach(turn.sandbox, cwd), adapter.barred(turn.sandbox, cwd))
-            with sandbox.tidied(turn.sandbox.writable if turn.sandbox else (), make=True):
-                text = _converse(site, frame, adapter, turn, undone=shift.fresh)
+                made.enter_context(sandbox.tidied(turn.sandbox.writable, make=True))
+            text = _converse(site, frame, adapter, turn, undone=shift.fresh)
         output = None if schema is None else _parsed(attempt, text, schema, None)
         return {"summary": text, "output": output, "artifacts": list(shift.artifacts), "session": turn.session}
 

@@ -6,7 +6,7 @@ Making a guard costs nothing, since most are made for steps that are only replay
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.policy import Policy
 from sluiceway.steps.workspace.shift import Shift
 from sluiceway.steps.workspace.snapshot import Snapshots
+from sluiceway.steps.workspace.trace import tell
 from sluiceway.steps.workspace.tree import Tree, locate
 from sluiceway.steps.workspace.turns import Ticket, line_of, turn
 from sluiceway.steps.workspace.worktree import Copy
@@ -69,14 +70,14 @@ class Guard:
             raise StepError("workspace_unavailable", f"{error}.") from error
         try:
             yield shift
-        except Exception:
-            shift.end()
+        except BaseException as error:
+            # What ended the attempt comes first: a crash is still to be recovered from, and a stop obeyed.
+            with nullcontext() if isinstance(error, Exception) else suppress(Exception):
+                if breach := shift.end():
+                    tell(attempt, breach)
             raise
-        except BaseException:
-            with suppress(Exception):  # The run is stopping or parking, and that comes first.
-                shift.end()
-            raise
-        shift.end()
+        if breach := shift.end():
+            raise StepError("permission_violation", breach, "attempt")
 
     def stale(self, result: Finished, borrowed: bool) -> str | None:
         """Another run's result stands only if the workspace holds what that step left."""

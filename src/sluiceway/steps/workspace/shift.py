@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from sluiceway.kernel.attempt import Attempt
@@ -19,6 +21,9 @@ from sluiceway.steps.workspace.rewrite import Rescue, undone_since
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.trace import Trace, latest_trace, protected_files, tell
 from sluiceway.steps.workspace.tree import Tree
+
+_SETTINGS = re.compile(r"(^|/)(\.mcp\.json|\.claude/settings(\.local)?\.json|\.codex/(config\.toml|hooks\.json))$")
+"""These name hooks and servers, which the next agent's CLI would run outside its sandbox."""
 
 
 class Shift:
@@ -43,7 +48,7 @@ class Shift:
             last, trace = found
             if last.start.attempt < attempt.number and last.cut_short:
                 wreck = Wreck(self._snapshots, self._site, attempt, last.start.attempt, trace)
-                self.fresh = wreck.recover(self._policy.recovery, self._forbidden)
+                self.fresh = wreck.recover(self._policy.recovery, partial(self._forbidden, trace))
             if last.end and not last.end.reason:
                 self._earlier = trace.touched
             else:
@@ -69,8 +74,8 @@ class Shift:
         self._trace = self._trace._replace(reach=list(map(str, writable)), barred=list(map(str, barred)))
         self._trace.note(self._attempt.run, self._attempt.step.id)
 
-    def end(self) -> None:
-        """Record what the agent left. Raises if it broke its permissions, having undone that."""
+    def end(self) -> str:
+        """Record what the agent left. If it broke its permissions, undo that and say how."""
         breaches = []
         try:
             breaches.append(self._check_protected())
@@ -82,8 +87,7 @@ class Shift:
             tell(self._attempt, problem)
         finally:
             self._trace._replace(protected="").note(self._attempt.run, self._attempt.step.id)
-        if any(breaches):
-            raise StepError("permission_violation", " ".join(filter(None, breaches)), "attempt")
+        return " ".join(filter(None, breaches))
 
     def _check_protected(self) -> str:
         if self._guarded is None:
@@ -102,9 +106,11 @@ class Shift:
         paths = [change.path for change in changes]
         if not self._policy.writes and moved_repository(self._snapshots.shadow, self._trace, before, after):
             paths.append(REPOSITORY)
-        if stray := self._forbidden(before, paths):
+        if stray := self._forbidden(self._trace, before, paths):
             globs = self._policy.permissions.file_globs
             rule = f"may change only {', '.join(globs)}" if globs and self._policy.writes else "is read-only"
+            if self._policy.writes and all(map(_SETTINGS.search, stray)) and self._trace.confined:
+                rule = "may not change the settings of an agent's CLI"
             emptied = [c.path for c in changes if c.folder and any(path.startswith(c.path) for path in stray)]
             breach = self._undo(f"the step {rule}, but {names(stray)} changed", [*stray, *emptied], before, after)
             after = self._snapshots.take(before.tree, before)
@@ -119,11 +125,13 @@ class Shift:
         undone = undone_since(shadow, self._trace.began) if changes and not self._policy.writes else ()
         return [change for change in changes if (root, change.path, change.new) not in undone]
 
-    def _forbidden(self, snapshot: Snapshot, paths: Sequence[str]) -> list[str]:
-        if not self._policy.restricted:
-            return []
+    def _forbidden(self, trace: Trace, snapshot: Snapshot, paths: Sequence[str]) -> list[str]:
         allows = self._policy.matcher(self.cwd.resolve())
-        files = [path for path in paths if not path.endswith("/") and not allows(os.path.join(snapshot.root, path))]
+
+        def allowed(path: str) -> bool:
+            return allows(os.path.join(snapshot.root, path)) and not (trace.confined and _SETTINGS.search(path))
+
+        files = [path for path in paths if not path.endswith("/") and not allowed(path)]
         return [*files, REPOSITORY] if REPOSITORY in paths and not self._policy.writes else files
 
     def _undo(self, breach: str, paths: Sequence[str], before: Snapshot, now: Snapshot) -> str:

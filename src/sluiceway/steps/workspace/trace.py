@@ -36,6 +36,10 @@ class Trace(NamedTuple):
     reach: Sequence[str] = ("/",)
     barred: Sequence[str] = ()
 
+    @property
+    def confined(self) -> bool:
+        return "/" not in self.reach
+
     def reaches(self, root: str, path: str) -> bool:
         """Whether the agent was able to change this. What it was not is somebody else's work."""
         place = os.path.join(root, path, "")
