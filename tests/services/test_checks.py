@@ -82,7 +82,7 @@ class Bot:
 def test_a_missing_extra_is_refused_with_the_command_that_installs_it(slack, caller, monkeypatch):
     monkeypatch.setitem(sys.modules, "slack_sdk", None)
     (refusal,) = check(caller.site, ["slack", "memory"])
-    assert "pip install 'sluiceway[slack]'" in refusal.message
+    assert "pip install '.[slack]'" in refusal.message
     assert caller.failure("slack", "post", **PING) == refusal.message
 
 

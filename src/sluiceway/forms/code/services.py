@@ -59,18 +59,27 @@ class Slack(_Namespace):
 
 
 class GitHub(_Namespace):
-    """`repo` is `owner/name`. Each call gives what GitHub's REST API does."""
+    """`repo` is `owner/name`. Each call gives what GitHub's REST API does. `@name` notifies only in `raw` text."""
 
     _provider = "github"
 
-    def comment(self, repo: str, number: int, body: str, **options: Unpack[Options]) -> Pending[Object]:
+    def comment(
+        self, repo: str, number: int, body: str, *, raw: bool = False, **options: Unpack[Options]
+    ) -> Pending[Object]:
         """Comment on an issue or a pull request."""
-        return self._call("comment", options, {"target": _in(repo, number=number), "body": body})
+        return self._call("comment", options, {"target": _in(repo, number=number), "body": body, "raw": raw})
 
     def create_issue(
-        self, repo: str, title: str, body: str = "", *, labels: Sequence[str] = (), **options: Unpack[Options]
+        self,
+        repo: str,
+        title: str,
+        body: str = "",
+        *,
+        labels: Sequence[str] = (),
+        raw: bool = False,
+        **options: Unpack[Options],
     ) -> Pending[Object]:
-        return self._call("createIssue", options, _in(repo, title=title, body=body, labels=labels))
+        return self._call("createIssue", options, _in(repo, title=title, body=body, labels=labels, raw=raw))
 
     def create_pull_request(
         self,
@@ -81,9 +90,10 @@ class GitHub(_Namespace):
         head: str,
         base: str,
         draft: bool = False,
+        raw: bool = False,
         **options: Unpack[Options],
     ) -> Pending[Object]:
-        args = _in(repo, title=title, body=body, head=head, base=base, draft=draft)
+        args = _in(repo, title=title, body=body, head=head, base=base, draft=draft, raw=raw)
         return self._call("createPullRequest", options, args)
 
     def close_pull_request(self, repo: str, number: int, **options: Unpack[Options]) -> Pending[Object]:

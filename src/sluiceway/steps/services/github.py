@@ -19,7 +19,7 @@ from githubkit.exception import RateLimitExceeded, RequestError, RequestFailed
 from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.step import NOT_DONE
 from sluiceway.kernel.values import Json
-from sluiceway.steps.services import needs, verbs
+from sluiceway.steps.services import mentions, needs, verbs
 from sluiceway.steps.services.call import REQUEST_TIMEOUT, Call, limited, refused, unanswered, unreached
 
 _tls = cache(httpx.create_ssl_context)
@@ -37,12 +37,12 @@ def perform(call: Call) -> Json:
         case verbs.Comment(target, body):
             if not body.strip():
                 raise refused("a comment on GitHub cannot be blank.")
-            return _create(call, _comments(target), body)
+            return _create(call, _comments(target), args)
         case verbs.CreateIssue():
-            return _create(call, _path(args, "issues"), args.body, title=args.title, labels=args.labels)
+            return _create(call, _path(args, "issues"), args, title=args.title, labels=args.labels)
         case verbs.CreatePullRequest():
             fields = {"title": args.title, "head": args.head, "base": args.base, "draft": args.draft}
-            return _create(call, _path(args, "pulls"), args.body, **fields)
+            return _create(call, _path(args, "pulls"), args, **fields)
         case verbs.ClosePullRequest():
             return _one(call, "PATCH", _path(args, "pulls", args.number), {"state": "closed"})
         case verbs.GetIssue():
@@ -89,10 +89,17 @@ def _marker(call: Call) -> str:
 
 
 def _unmarked(item: dict[str, Any]) -> dict[str, Any]:
-    return {**item, "body": _MARKER.sub("", item.get("body") or "")}
+    """The item, with what we added to its text taken out."""
+    title = {"title": mentions.restore(item["title"])} if "title" in item else {}
+    return {**item, **title, "body": mentions.restore(_MARKER.sub("", item.get("body") or ""))}
 
 
-def _create(call: Call, path: str, body: str, **fields: Any) -> Json:
+def _create(
+    call: Call, path: str, args: verbs.Comment | verbs.CreateIssue | verbs.CreatePullRequest, **fields: Any
+) -> Json:
+    body = args.body if args.raw else mentions.quiet(args.body)
+    if "title" in fields and not args.raw:
+        fields["title"] = mentions.quiet_title(fields["title"])
     call.sending()
     return call.confirm(_one(call, "POST", path, {**fields, "body": f"{body}\n\n{_marker(call)}"}))
 

@@ -11,7 +11,8 @@ from sluiceway.store.memory import Notes
 
 def perform(call: Call) -> Json:
     site, args = call.site, call.args
-    notes = Notes(site.store.db, digest("notes", str(site.path.resolve()), site.flow))
+    file = site.path.name if site.store.shared else str(site.path.resolve())  # A worker unpacks each run elsewhere.
+    notes = Notes(site.store.db, digest("notes", file, site.flow))
     if isinstance(args, Recall):
         return notes.search(args.query, args.limit, agent=args.agent)
     if isinstance(args, Why):

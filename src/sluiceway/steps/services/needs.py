@@ -15,6 +15,7 @@ import msgspec
 from sluiceway.kernel.errors import Diagnostic, StepError, did_you_mean
 from sluiceway.kernel.masking import MASK
 from sluiceway.steps.config import Config, McpServer
+from sluiceway.steps.extras import how_to_install
 from sluiceway.steps.site import Site
 
 _LIBRARIES = {"slack": "slack_sdk", "github": "githubkit", "mcp": "mcp"}
@@ -41,7 +42,7 @@ def obstacles(site: Site, provider: str) -> Iterator[Diagnostic]:
     """What keeps a provider from being called, as far as can be told without a connection."""
     service, _, server = provider.partition(":")
     if service in _LIBRARIES and not find_spec(_LIBRARIES[service]):
-        yield Diagnostic("extra_missing", f"{service} steps need an extra. Run: pip install 'sluiceway[{service}]'")
+        yield Diagnostic("extra_missing", f"{service} steps need an extra. {how_to_install(service)}")
     if service == "mcp":
         yield from _server_obstacles(site, server)
     elif service in _TOKENS:

@@ -78,7 +78,7 @@ def _legible(value: Any) -> Json:
 def check(site: Site, providers: Iterable[str]) -> list[Diagnostic]:
     """What keeps these providers from being called on this machine."""
     found: list[Diagnostic] = []
-    for provider in sorted(set(providers) - site.stand_ins.keys()):
+    for provider in sorted({provider for provider in providers if provider not in site.stand_ins}):
         found += list(needs.obstacles(site, provider)) or needs.silence(site, provider)
     return list(dict.fromkeys(found))
 

@@ -81,12 +81,14 @@ class Target(Repo):
 class Comment(Args):
     target: Target
     body: Body
+    raw: bool = False
 
 
 class CreateIssue(Repo):
     title: Title
     body: Body = ""
     labels: list[Name] = []
+    raw: bool = False
 
 
 class CreatePullRequest(Repo):
@@ -98,6 +100,7 @@ class CreatePullRequest(Repo):
     body: Body = ""
     draft: bool = False
     author: str | None = None
+    raw: bool = False
 
 
 class ClosePullRequest(Target):
