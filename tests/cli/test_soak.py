@@ -10,11 +10,8 @@ FLOWS = {
         f"  - {{id: s{n}, type: deterministic, command: sh work {n}, dependsOn: [{f's{n - 1}' * bool(n)}]}}\n"
         for n in range(STEPS)
     ),
-    "machine.yaml": "flow: {name: machine}\nend: {end: true}\n"
-    + "".join(
-        f"s{n}: {{start: {not n}, run: sh work {n}, transitions: [{{go: {f's{n + 1}' if n + 1 < STEPS else 'end'}}}]}}\n"
-        for n in range(STEPS)
-    ),
+    "machine.yaml": f"flow: {{name: machine}}\ns{STEPS}: {{end: true}}\n"
+    + "".join(f"s{n}: {{start: {not n}, run: sh work {n}, transitions: [{{go: s{n + 1}}}]}}\n" for n in range(STEPS)),
     "flow.py": f"""
         from sluiceway import flow
 
