@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
+from sluiceway.cli.options import RUN_ID
 from sluiceway.control.report import list_runs
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import open_store
@@ -32,7 +33,7 @@ def _complete(
 ) -> list[CompletionItem]:
     found: dict[str, str] = {}
     for source in sources:
-        with suppress(Refusal, StoreError, OSError):
+        with suppress(click.BadParameter, Refusal, StoreError, OSError):
             found.update(source(context))
     # The shells' scripts put a word on the command line as it is, unquoted.
     fit = (word for word in found if word.startswith(typed) and _is_inert(word))
@@ -49,7 +50,8 @@ def _runs(context: click.Context) -> Offers:
 
 
 def _steps(context: click.Context) -> Offers:
-    logs = open_store().history(context.params.get("run") or 0).current()
+    run = context.params.get("run") or RUN_ID(next(iter(context.args), 0))  # After `--from`, click has not parsed it.
+    logs = open_store().history(run).current()
     return ((log.id, f"{log.kind}, {log.status}") for log in logs)
 
 

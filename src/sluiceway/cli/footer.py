@@ -19,9 +19,13 @@ _ERASE_BELOW, _SAVE, _RESTORE, _DOWN = "\x1b[J", "\x1b7", "\x1b8", "\x1bD"
 
 class Footer:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self._begin()
+        os.register_at_fork(after_in_child=self._begin)  # The painter may hold the lock, and is not in the child.
         self._terminal = sys.stderr.fileno()
         self._encoding = sys.stderr.encoding
+
+    def _begin(self) -> None:
+        self.lock = threading.RLock()
         self._shown = False
 
     def draw(self, text: str) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
+from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
@@ -18,7 +19,7 @@ from sluiceway.kernel import records as r
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import Store
 from sluiceway.views import status
-from sluiceway.views.watch import Watch
+from sluiceway.views.watch import Glance, Watch
 from sluiceway.views.wording import clean, cost, duration, one_line
 
 _PAUSE = 0.12
@@ -28,10 +29,25 @@ Piece = tuple[str, str]
 """Text, and its style."""
 
 
+class _Line(NamedTuple):
+    """A remark is cut to fit the terminal, unless it is wanted `whole`."""
+
+    sign: str
+    style: str
+    name: str
+    remark: str = ""
+    whole: bool = False
+
+
+_told: set[tuple[int, str]] = set()
+"""The steps, by run, whose results this terminal has seen. A run is replayed after each answer given on the spot."""
+
+
 @contextmanager
 def live(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Output], None]]:
     """An observer, like that of `progress`."""
-    watch, over, plain = Watch(store), threading.Event(), bool(os.environ.get("NO_COLOR"))
+    watch, screen, over = Watch(store), styles.terminal(sys.stderr), threading.Event()
+    width, plain = screen.width, screen.color_system is None
 
     with footer() as below:
         stream = sys.stderr
@@ -43,33 +59,44 @@ def live(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Output]
                 stream.write(f"{line}\n")
 
         def observe(source: int, record: r.Record | r.Output) -> None:
-            if pieces := _describe(record):
-                tell(("  " if source == run else f"    run {source}: ", "dim"), *pieces)
+            if type(record) is r.Finished:
+                _told.add((source, record.step))
+            elif type(record) is r.Reused and _told.issuperset((source, step) for step in record.steps):
+                return
+            if line := _describe(record):
+                lead, sign, name = (
+                    "  " if source == run else f"    run {source}: ",
+                    f"{line.sign} ",
+                    one_line(line.name),
+                )
+                room = max(width - len(lead + sign + name) - 2, 20)
+                remark = line.remark if line.whole else one_line(line.remark, room)
+                tell((lead, "dim"), (sign, line.style), (name, "none"), (remark and f"  {remark}", "dim"))
 
-        tell((f"run {run}: {one_line(store.summary(run).flow)}", "bold"))
-        painter = threading.Thread(target=_paint, args=(watch, run, below, over), daemon=True)
+        if (run, "") not in _told:
+            _told.add((run, ""))
+            tell((f"run {run}: {one_line(store.summary(run).flow)}", "bold"))
+        painter = threading.Thread(target=_paint, args=(watch, run, screen, below, over), daemon=True)
         painter.start()
         try:
             yield observe
         finally:
             over.set()
             painter.join()
-        if (look := watch.look(run)).summary.over:
-            facts = ", ".join(filter(None, [look.progress, duration(look.seconds), cost(look.spent)]))
-            tell(
-                (f"{look.status.sign} {look.status.word}", f"bold {styles.COLOURS[look.status.tone]}"),
-                (f"  {facts}", "dim"),
-            )
+        if (ended := Glance(store, store.summary(run))).summary.over:
+            word, mark, tone = ended.status
+            facts = ", ".join(filter(None, [duration(ended.seconds), cost(ended.spent)]))
+            tell((f"{mark} {word}", f"bold {styles.COLOURS[tone]}"), (f"  {facts}", "dim"))
 
 
-def _paint(watch: Watch, run: int, below: Footer, over: threading.Event) -> None:
+def _paint(watch: Watch, run: int, screen: Console, below: Footer, over: threading.Event) -> None:
     """It takes a twentieth of the run's time at most."""
-    screen, pause = styles.terminal(sys.stderr), _PAUSE
+    pause = _PAUSE
     while not over.wait(pause):
         began, (width, height) = time.thread_time(), screen.size
         with suppress(Refusal, StoreError):  # The runner will say what is wrong.
             look = watch.look(run)
-            facts = [one_line(look.summary.state or ""), look.progress, duration(max(int(look.seconds), 1))]
+            facts = [one_line(look.summary.state or ""), look.progress, styles.clock(look.seconds)]
             total = styles.spaced(Text(" · ".join(filter(None, facts)), "dim"), styles.spending(look, width))
             room = max(min(height // 2, 2 * _MOST_STEPS), 1)
             lines = [*styles.steps(watch, look, width, _MOST_STEPS)]
@@ -82,24 +109,22 @@ def _paint(watch: Watch, run: int, below: Footer, over: threading.Event) -> None
         pause = max(_PAUSE, 20 * (time.thread_time() - began))
 
 
-def _describe(record: r.Record | r.Output) -> list[Piece]:
-    def line(sign: str, style: str, name: str, *remarks: str) -> list[Piece]:
-        return [(f"{sign} ", style), (one_line(name), "none"), ("".join(f"  {it}" for it in remarks if it), "dim")]
-
+def _describe(record: r.Record | r.Output) -> _Line | None:
     match record:
         case r.Started(step=step, why=why) if why:
-            return line("↻", "dim", step, f"runs again, because {one_line(why)}")
+            return _Line("↻", "dim", step, f"runs again, because {why}", whole=True)
         case r.Reused(steps=steps):
-            return line(status.SUCCEEDED.sign, "dim", ", ".join(steps), "reused")
+            return _Line(status.SUCCEEDED.sign, "dim", ", ".join(steps), "reused")
         case r.Retried(step=step, message=message):
-            return line("↻", "yellow", step, one_line(message, 120))
+            return _Line("↻", "yellow", step, message)
         case r.Finished(step=step, status=word, kind=kind, seconds=seconds, verdicts=verdicts, message=message):
             it = {"succeeded": status.SUCCEEDED, "failed": status.FAILED, "skipped": status.SKIPPED}[word]
-            gates = " ".join(f"{'✓' if passed else '✗'} {gate}" for gate, passed, _ in verdicts)
             took = word if it is status.SKIPPED else duration(seconds) * (kind not in status.IDLE_KINDS)
-            return line(it.sign, styles.COLOURS[it.tone], step, took, gates, one_line(message.partition("\n")[0]))
+            gates = ", ".join(gate for gate, _, _ in verdicts if gate != "exit_code")
+            remarks = [took, message or (gates and f"passed {gates}")]
+            return _Line(it.sign, styles.COLOURS[it.tone], step, " · ".join(filter(None, remarks)))
         case r.Marked(name="state", value=state):
-            return line("→", "cyan", state)
+            return _Line("→", "cyan", state)
         case r.Output(step=step, stream="notice", text=text):
-            return line("!", "yellow", step, text.strip())
-    return []
+            return _Line("!", "yellow", step, text.strip(), whole=True)
+    return None

@@ -33,6 +33,11 @@ def sign(status: Status) -> Text:
     return Text(turning if status is RUNNING else status.sign, COLOURS[status.tone])
 
 
+def clock(seconds: float) -> str:
+    """In whole seconds, as finer digits would only flicker."""
+    return f"{max(int(seconds), 0)}s" if seconds < 60 else duration(seconds)
+
+
 def spaced(*parts: Text | str) -> Text:
     return Text("  ").join(Text(part) if isinstance(part, str) else part for part in parts if part)
 
@@ -58,12 +63,9 @@ def steps(watch: Watch, run: Glance, width: int, most: int, indent: str = "  ") 
     activities = list(islice(rest := run.activities(), most))
     names = min(max((cell_len(it.step) for it in activities), default=0), max(width // 3, 8))
     for it in activities:
-        clock, attempt = (
-            Text(f"{duration(int(it.seconds)) if it.seconds >= 1 else '':>4}", "dim"),
-            Text(it.attempt, "yellow"),
-        )
+        age, attempt = Text(f"{clock(it.seconds):>3}", "dim"), Text(it.attempt, "yellow")
         note = Text(it.note or (f"run {it.child}" if it.child else ""), "" if it.status.tone == "urgent" else "dim")
-        yield Text.assemble(indent, sign(it.status), " ", spaced(column(it.step, names), clock, attempt, note))
+        yield Text.assemble(indent, sign(it.status), " ", spaced(column(it.step, names), age, attempt, note))
         try:
             yield from steps(watch, watch.look(it.child), width, most, f"{indent}  ") if it.child else ()
         except Refusal:  # The child has been deleted.

@@ -28,11 +28,12 @@ _PAUSE = 0.25
 _UNBOUNDED = 10**6
 
 
-def top(store: Store, flow: str | None, recent: float, as_json: bool) -> None:
+def top(store: Store, as_json: bool, *, flow: str | None = None, run: int | None = None, recent: float = 3600) -> None:
+    """Of all runs, of one flow's, or of one run. Those that ended in the last `recent` seconds count."""
     watch = Watch(store)
 
     def board() -> Board:
-        return watch.board(flow, since=time.time() - recent)
+        return watch.board(flow, since=time.time() - recent) if run is None else Board.of([watch.look(run)])
 
     if as_json:
         console.emit({"runs": [_document(run) for group in board()[:3] for run in group]})
@@ -87,7 +88,7 @@ def _run(watch: Watch, run: Glance, names: int, width: int) -> Iterator[Text]:
     word = styles.column(run.status.word, 11, styles.COLOURS[run.status.tone]) if width >= 60 else ""
     name, clock = (
         styles.column(f"#{run.id} {run.summary.flow}", names, "bold"),
-        Text(f"{duration(run.seconds):>7}", "dim"),
+        Text(f"{(duration if run.summary.over else styles.clock)(run.seconds):>7}", "dim"),
     )
     about = one_line((run.summary.state or "") if run.questions else run.headline)
     yield Text.assemble(

@@ -19,9 +19,9 @@ from sluiceway.views.graph import Graph
 from sluiceway.views.wording import one_line
 
 HEIGHT = 46
-_ROW, _GAP, _MARGIN = 62, 40, 16
+_ROW, _GAP, _MARGIN = 62, 48, 16
 _LETTER, _SMALL_LETTER = 7.9, 6.7  # The widths of monospaced type at 13 and 11 pixels.
-_ASIDE = 11  # How far below the middle of a box the edges that lead back meet it.
+_ASIDE = 13  # How far below the middle of a box the edges that lead back meet it.
 _TALLEST_GRID = 5
 _FIRST_ID = 10**9  # The library numbers the bends that it adds from 0.
 
@@ -42,11 +42,14 @@ class Box(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """`returns` are the paths that lead back."""
+
     width: float
     height: float
     nodes: dict[str, Box]
     labels: list[Box]
     paths: list[list[Point]]
+    returns: list[list[Point]]
 
 
 def lay_out(graph: Graph) -> Layout:
@@ -84,20 +87,23 @@ def lay_out(graph: Graph) -> Layout:
         box: boxes[box]._replace(x=lefts[column], y=middle(row), width=widths[column])
         for box, (column, row) in cells.items()
     }
-    paths = []
+    paths, returns = [], []
     for stops, back, loop in routes:
         if loop:
             turn = placed[stops[1]] = placed[stops[1]]._replace(width=boxes[stops[1]].width)
             out, home = path(stops, 0)[:-1], path(stops, _ASIDE)[:-1]
-            paths.append([*out, (turn.x, turn.y - 6), (turn.x, turn.y + 6), *home[::-1]])
+            returns.append([*out, (turn.x, turn.y - 6), (turn.x, turn.y + 6), *home[::-1]])
+        elif back:
+            returns.append(path(stops, _ASIDE)[::-1])
         else:
-            paths.append(path(stops, _ASIDE)[::-1] if back else path(stops, 0))
+            paths.append(path(stops, 0))
     rows = [row for _, row in (*cells.values(), *(cell for passed in bends.values() for cell in passed))]
     nodes = {name: placed.pop(box) for name, box in ids.items()}
     labels = [
         box._replace(x=box.x + (box.width - boxes[at].width) / 2, width=boxes[at].width) for at, box in placed.items()
     ]
-    return Layout(lefts[-1] - _GAP + _MARGIN, middle(max(rows, default=0)) + HEIGHT / 2 + _MARGIN, nodes, labels, paths)
+    height = middle(max(rows, default=0)) + HEIGHT / 2 + _MARGIN
+    return Layout(lefts[-1] - _GAP + _MARGIN, height, nodes, labels, paths, returns)
 
 
 def curve(points: Sequence[Point]) -> str:
@@ -148,8 +154,8 @@ def _cells(boxes: Iterable[int], links: list[Link]) -> tuple[dict[int, Cell], di
     bends, top = {}, 0.0
     parts = from_edges(links, vertex_spacing=100, ranking_type="up", check_layout=False) if links else []
     for positions, _, _, pieces in sorted(parts, key=lambda part: min(n for n, _ in part[0] if int(n) >= _FIRST_ID)):
-        across, first = min(x for _, (x, _) in positions), max(y for _, (_, y) in positions)
-        spots = {int(n): (round((first - y) / 100), top + (x - across) / 100) for n, (x, y) in positions}
+        across, first = max(x for _, (x, _) in positions), max(y for _, (_, y) in positions)
+        spots = {int(n): (round((first - y) / 100), top + (across - x) / 100) for n, (x, y) in positions}
         steps = [(int(source), int(target)) for source, target in pieces or ()]
         following = dict(steps)
         for source, target in (step for step in steps if step[0] >= _FIRST_ID):

@@ -171,6 +171,15 @@ class Board(NamedTuple):
     over: list[Glance]
     older: int | None
 
+    @classmethod
+    def of(cls, runs: list[Glance], older: int | None = None) -> Board:
+        """A child whose question its parent passes on is not listed a second time."""
+        live = [run for run in runs if not run.summary.over]
+        relayed = {asked.run for run in live for asked in run.questions if asked.run != run.id}
+        needing = [run for run in live if run.status is status.NEEDS_YOU and run.id not in relayed]
+        going = [run for run in live if run.status is not status.NEEDS_YOU]
+        return cls(needing, going, [run for run in runs if run.summary.over], older)
+
 
 @dataclass
 class _Reading:
@@ -184,9 +193,11 @@ class Watch:
         self._reading = lru_cache(4 * MOST_FOLLOWED)(lambda uid: _Reading(History()))
 
     def look(self, run: int) -> Look:
-        summary = self.store.summary(run)
+        return self._look(self.store.summary(run))
+
+    def _look(self, summary: Summary) -> Look:
         reading = self._reading(summary.uid)
-        records, reading.start = self.store.records_from(run, reading.start)
+        records, reading.start = self.store.records_from(summary.id, reading.start)
         for record in records:
             reading.history.apply(record)
         return Look(self.store, summary, reading.history)
@@ -194,19 +205,12 @@ class Watch:
     def board(self, flow: str | None = None, *, since: float = 0, before: int | None = None, limit: int = 50) -> Board:
         """All runs that are not over, and `limit` of those that have ended `since` a moment, with ids `before` one."""
         store, ours = self.store, "flow = coalesce(?, flow)"
-        live: list[Glance] = []
+        runs: dict[int, Glance] = {}  # By id, as a run can change its phase while we read.
         for phase in ("needs_help", "working", "waiting_children", "waiting", "suspended"):
             for place, run in enumerate(store.select(f"phase = ? AND {ours}", (phase, flow))):
                 followed = phase in ("needs_help", "working") and place < MOST_FOLLOWED
-                live.append(self.look(run.id) if followed else Glance(store, run))
-        where = f"phase NOT IN ('needs_help', 'working', 'waiting_children', 'waiting', 'suspended') AND {ours}"
-        over = store.select(f"{where} AND updated >= ? AND id < ?", (flow, since, before or 2**31 - 1), limit + 1)
-        live = list({run.id: run for run in live if not run.summary.over}.values())  # They move on as we read.
-        needing = [run for run in live if run.status is status.NEEDS_YOU]
-        relayed = {asked.run for run in needing for asked in run.questions if asked.run != run.id}
-        return Board(
-            [run for run in needing if run.id not in relayed],
-            [run for run in live if run.status is not status.NEEDS_YOU],
-            [Glance(store, run) for run in over[:limit]],
-            over[limit - 1].id if len(over) > limit else None,
-        )
+                runs[run.id] = self._look(run) if followed else Glance(store, run)
+        where = f"phase IN ('finished', 'stopped') AND {ours} AND updated >= ? AND id < ?"
+        over = store.select(where, (flow, since, before or 2**31 - 1), limit + 1)
+        runs |= {run.id: Glance(store, run) for run in over[:limit]}
+        return Board.of(list(runs.values()), over[limit - 1].id if len(over) > limit else None)

@@ -14,8 +14,14 @@ from sluiceway.views.wording import cost, standing
 @click.argument("flow", required=False)
 @click.option("--limit", type=click.IntRange(1), default=100, metavar="N", help="How many of the newest runs (100).")
 @click.option("--all", "everything", is_flag=True, help="Every run.")
-def command(flow: str | None, limit: int, everything: bool, as_json: bool) -> None:
+@click.option("--top", "live", is_flag=True, help="The same as `flow top`.")
+def command(flow: str | None, limit: int, everything: bool, live: bool, as_json: bool) -> None:
     """List the newest runs and all that are not over, or only those of FLOW."""
+    if live:
+        from sluiceway.cli.top import top
+
+        top(open_store(), as_json, flow=flow)
+        return
     runs = list_runs(open_store(), flow, None if everything else limit)
     if as_json:
         console.emit({"runs": runs})

@@ -17,11 +17,17 @@ from sluiceway.views.wording import cost, standing
 @click.command()
 @click.argument("run", type=RUN_ID, metavar="[ID]", required=False)
 @click.option("--tail", type=click.IntRange(1), metavar="N", help="Only the last N steps.")
-def command(run: int | None, tail: int | None, as_json: bool) -> None:
+@click.option("--top", "live", is_flag=True, help="Watch it live, as `flow top` would.")
+def command(run: int | None, tail: int | None, live: bool, as_json: bool) -> None:
     """Show a run: its steps, gates, questions and cost. The default is the newest run."""
     store = open_store()
     if run is None and not (run := next((newest.id for newest in store.select(limit=1)), None)):
         raise Refusal.of("run_unavailable", "there are no runs yet. Start one with `flow run FLOW`.")
+    if live:
+        from sluiceway.cli.top import top
+
+        top(store, as_json, run=run)
+        return
     shown = report.show(store, run)
     shown["steps"] = shown["steps"][-(tail or 0) :]
     if as_json:

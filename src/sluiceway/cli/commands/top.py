@@ -18,4 +18,4 @@ def command(flow: str | None, recent: float, as_json: bool) -> None:
     """
     from sluiceway.cli.top import top
 
-    top(open_store(), flow, recent, as_json)
+    top(open_store(), as_json, flow=flow, recent=recent)
