@@ -153,3 +153,26 @@ def test_wait_times_out_and_reports_on_several_runs(project):
     both = project.json("wait", 2, 1, "--timeout", "50ms", code=1)["runs"]
     assert [run["diagnostics"][0]["kind"] for run in both] == ["verification_failed", "wait_timeout"]
     assert "is not a duration" in project.flow("wait", 1, "--timeout", "soon", code=2).stderr
+
+
+def test_a_step_that_failed_because_its_child_did_gets_a_new_child(project, runs):
+    project.steps({"id": "a", "command": "echo x >> tries; test $(wc -l < tries) = 2"}, name="child.json")
+    starts = "flow wait $(flow start child.json --json | tr -dc 0-9)"
+    project.flow("run", project.steps({"id": "a", "command": starts, "maxIterations": 2}))
+    assert [run.verdict for run in runs.store.children(1)] == ["step_failed", "success"]
+
+
+def test_a_resume_keeps_the_runs_environment_and_adds_only_a_secret_that_it_lacks(project, runs):
+    machine = """
+        flow: {name: m, secrets: [%s]}
+        a: {start: true, end: true, wait: 1h, run: 'echo $FIRST $SECOND $COLOUR > seen'}
+    """
+    project.flow("start", project.write("m.yaml", machine % "FIRST"), env={"FIRST": "one", "COLOUR": "red"})
+    runs.reach(1, "waiting")
+    project.write("m.yaml", machine % "FIRST, SECOND")
+    assert "the secret SECOND is not set" in project.flow("resume", 1, code=2).stderr
+    project.flow("resume", 1, env={"SECOND": "two", "COLOUR": "blue"})
+    runs.reach(1, "waiting")
+    project.flow("wake", 1)
+    project.flow("wait", 1)
+    assert project.read("seen") == "one two red\n"

@@ -126,3 +126,14 @@ def test_an_order_that_does_not_fit_is_refused_and_changes_nothing(project, runs
     assert runs.store.select() == before
     assert not any(runs.store.inbox(run.id) for run in before)
     assert "there is no run 9" in project.flow("wait", 9, code=2).stderr
+
+
+def test_a_resume_takes_back_a_pause_while_the_step_is_still_going(project, runs):
+    project.flow("start", project.steps(HELD, NEXT))
+    pid = eventually(lambda: project.read("pid"))
+    project.flow("pause", 1)
+    project.flow("resume", 1)
+    assert alive(pid)
+    project.write("go", "")
+    project.flow("wait", 1)
+    assert project.read("log") == "a\nb\n"

@@ -1,5 +1,11 @@
 """`wait-for-child`."""
 
+from contextlib import closing
+
+from sluiceway.control.runner import Launch, Runner
+from sluiceway.forms.load import load, read_source
+from sluiceway.kernel.records import Waiting
+from sluiceway.store.runs import open_store
 from support.project import eventually
 
 PARENT = "flow: {name: parent}\nwatch: {start: true, end: true, prompt: Watch.}\n"
@@ -64,3 +70,34 @@ def test_a_wait_for_oneself_or_in_a_cycle_is_refused(project, agent):
     project.flow("wait", 1, 2)
     assert "you are run 2, and would wait for run 2." in agent.heard[1]
     assert "you are run 1, and would wait for run 2, which waits for run 1." in agent.heard[3]
+
+
+def test_an_unknown_id_stays_settled_when_a_stranger_is_given_it(project, agent):
+    project.write("parent.yaml", PARENT)
+    project.flow("start", project.write("sleeper.yaml", SLEEPER))
+    agent.chooses("wait-for-child", child_ids=[1, 3]).chooses("finish")
+    project.flow("start", "parent.yaml")
+    parked(project, 2)
+    project.flow("start", "sleeper.yaml")
+    project.flow("stop", 1)
+    project.flow("wait", 2, "--timeout", "60s")
+    assert '{"id": 3, "status": "unknown"}' in agent.heard[1]
+
+
+def test_a_child_that_is_deleted_just_before_the_wait_is_on_record_does_not_strand_its_parent(project, agent):
+    project.flow("start", project.write("sleeper.yaml", SLEEPER))
+    agent.chooses("wait-for-child", child_ids=[1]).chooses("finish")
+    program = load(read_source(project.write("parent.yaml", PARENT)))
+    with closing(open_store(project.home)) as store:
+        runner = Runner(store, project.env, patience=0)
+        with runner.hold(runner.create(Launch(program, {}, project.dir))) as held:
+            append = held.journal.append
+
+            def delete_first(records, *, sync):
+                if any(type(record) is Waiting for record in records) and store.get(1):
+                    project.flow("delete", 1)
+                append(records, sync=sync)
+
+            held.journal.append = delete_first
+            assert runner.drive(held).verdict == "success"
+    assert '{"id": 1, "status": "unknown"}' in agent.heard[1]

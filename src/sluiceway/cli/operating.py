@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 import click
@@ -35,6 +37,18 @@ def give(verb: str, run: int, *words: str) -> Any:
     from sluiceway.control import orders
 
     return getattr(orders, verb)(open_store(), run, *words)
+
+
+def relays() -> bool:
+    """Whether we are an agent's command that has no way into the store, and so has the runner read it."""
+    return bridge.RELAY in os.environ and bridge.present()
+
+
+def relay(command: str, *words: str) -> int:
+    answer = bridge.ask({"type": "read", "command": command, "words": words})
+    sys.stderr.write(answer["stderr"])
+    sys.stdout.write(answer["stdout"])
+    return int(answer["code"])
 
 
 def for_people() -> Store:

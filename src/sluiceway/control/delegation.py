@@ -22,11 +22,12 @@ from sluiceway.forms.load import identify, load, read_source
 from sluiceway.forms.program import Program, Source
 from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.kernel.values import decode, plain
-from sluiceway.steps.bridge import Grant
+from sluiceway.steps.bridge import READING, Grant
 from sluiceway.steps.site import CREDENTIALS, Settings
 from sluiceway.store.runs import Store, open_store
 
 _FLAGS = {"sandbox": "--no-sandbox", "donor": "--reuse-from", "agent_capacity": "--agent-capacity"}
+_READING_OPTIONS = ("--json", "--help", "-h", "--all", "--limit", "--tail", "--attempt", "--stat")
 
 
 class Start(msgspec.Struct, tag="start"):
@@ -54,23 +55,28 @@ class Order(msgspec.Struct, tag="order"):
     words: list[str]
 
 
-class _Unloaded(Program):
+class Read(msgspec.Struct, tag="read"):
+    command: str
+    words: list[str]
+
+
+class Unloaded(Program):
     """Stands for Python that must not be imported yet."""
 
     def __init__(self, source: Source, name: str) -> None:
         self.source, self.name, self.form = source, name, identify(source)[0]
 
 
-def _start(store: Store, grant: Grant, request: Start) -> dict[str, Any]:
+def _start(store: Store, grant: Grant, request: Start, wanted: int) -> dict[str, Any]:
     env, source, settings = dict(os.environ), _source(request), _settings(grant, request)
     if unseal(sent := json.dumps(msgspec.to_builtins(request), ensure_ascii=False), env) != sent:
         raise Refusal.of("not_permitted", "an agent cannot name one of the run's secrets as `<secret $NAME>`.")
     cwd, is_python = Path(request.cwd).resolve(), source.path.suffix == ".py"
-    program = _Unloaded(source, request.name) if is_python else load(source)
+    program = Unloaded(source, request.name) if is_python else load(source)
     objection = trust.objection(store, grant, source, cwd, env) if grant.ceiling else None
     if is_python and not objection:
         program = load(source)
-    if isinstance(program, _Unloaded):  # The person sees these, as they are.
+    if isinstance(program, Unloaded):  # The person sees these, as they are.
         args = {name: decode(value) for name, value in request.args.items()}
     else:
         args = program.bind({name: plain(request.args[name]) for name in request.given}, settings.state)
@@ -78,11 +84,12 @@ def _start(store: Store, grant: Grant, request: Start) -> dict[str, Any]:
         raise Refusal.of("not_permitted", "a sandboxed agent cannot replace a flow's budget. Leave --budget out.")
     if objection:
         settings = settings._replace(approval=objection, ceiling="workspace-write")
-    else:
-        for name in {*grant.secrets} - {*program.secrets, *CREDENTIALS}:  # The child would not know to hide them.
-            env.pop(name, None)
+    declared = filter(source.text.__contains__, grant.secrets) if isinstance(program, Unloaded) else program.secrets
+    for name in {*grant.secrets} - {*declared, *CREDENTIALS}:  # The child would not know to hide them.
+        env.pop(name, None)
     runner = Runner(store, env)
     warnings = [] if objection else runner.approve(program, cwd, settings)
+    _give_up_unless(wanted)  # The checks take time, in which another attempt may have taken this one's place.
     started = starting.start(runner, Launch(program, args, cwd, settings, grant.run), grant)
     if objection and started.new:
         message = f"run {started.id} will wait for a person to approve it, because {objection}."
@@ -114,12 +121,13 @@ def _wait(store: Store, grant: Grant, request: Wait, wanted: int) -> dict[str, A
     from sluiceway.control import awaiting
     from sluiceway.steps.workspace.turns import lend
 
-    def tick() -> None:
-        if select.select([wanted], [], [], 0)[0]:
-            raise Refusal.of("turn_over", "the agent stopped waiting.")
-
     with lend(store, grant.run, grant.step, request.runs):
-        return {"result": awaiting.wait(store, request.runs, request.timeout, tick)}
+        return {"result": awaiting.wait(store, request.runs, request.timeout, lambda: _give_up_unless(wanted))}
+
+
+def _give_up_unless(wanted: int) -> None:
+    if select.select([wanted], [], [], 0)[0]:
+        raise Refusal.of("turn_over", "the agent stopped waiting.")
 
 
 def _order(store: Store, grant: Grant, request: Order) -> dict[str, Any]:
@@ -128,9 +136,22 @@ def _order(store: Store, grant: Grant, request: Order) -> dict[str, Any]:
     if grant.ceiling and grant.run not in [run.id for run in store.ancestors(store.summary(request.run))]:
         message = f"a sandboxed agent can {request.verb} only its own run's children, and run {request.run} is none."
         raise Refusal.of("not_permitted", message)
-    if grant.ceiling and request.verb == "delete":  # That would take what the child spent out of its parent's budget.
-        raise Refusal.of("not_permitted", f"a sandboxed agent cannot delete a run. Use `flow stop {request.run}`.")
     return {"result": getattr(orders, request.verb)(store, request.run, *request.words)}
+
+
+def _read(request: Read) -> dict[str, Any]:
+    """What a command that only reads prints. A `wait` says how its runs stand now."""
+    import subprocess
+
+    if request.command not in (*READING, "wait"):
+        raise Refusal.of("not_permitted", f"`flow {request.command}` is not for agents to run.")
+    for word in request.words:
+        if word.startswith("-") and word.partition("=")[0] not in _READING_OPTIONS:
+            raise Refusal.of("not_permitted", f"an agent's `flow {request.command}` cannot take {word} here.")
+    at_once = ["--timeout=0s"] if request.command == "wait" else []
+    argv = [sys.executable, "-P", "-m", "sluiceway", request.command, *at_once, *request.words]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
+    return {"stdout": done.stdout, "stderr": done.stderr, "code": done.returncode}
 
 
 def main() -> None:
@@ -138,11 +159,13 @@ def main() -> None:
     os.dup2(2, 1)  # A flow's Python may print as it loads.
     store, grant = open_store(), Grant(*json.loads(sys.stdin.buffer.readline()))
     try:
-        match msgspec.convert(json.loads(sys.stdin.buffer.read()), Start | Wait | Order):
+        match msgspec.convert(json.loads(sys.stdin.buffer.read()), Start | Wait | Order | Read):
             case Start() as request:
-                answer = _start(store, grant, request)
+                answer = _start(store, grant, request, int(sys.argv[1]))
             case Wait() as request:
                 answer = _wait(store, grant, request, int(sys.argv[1]))
+            case Read() as request:
+                answer = _read(request)
             case request:
                 answer = _order(store, grant, request)
     except Refusal as refusal:

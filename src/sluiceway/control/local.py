@@ -40,9 +40,14 @@ class Local:
         surroundings.save(self.store, run, env)
         self.wake(run)
 
+    def schedule(self, schedule: int, env: Mapping[str, str]) -> None:
+        from sluiceway.control import alarms
+
+        alarms.keep(self.store, schedule, env)
+        self._summon()
+
     def wake(self, run: int) -> None:
-        if not self.ring(LOOK):
-            self._launch()
+        self._summon()
 
     def revive(self) -> None:
         if not self.lock.held() and readiness.needs_timers(self.store):
@@ -70,6 +75,10 @@ class Local:
         finally:
             os.close(bell)
         return True
+
+    def _summon(self) -> None:
+        if not self.ring(LOOK):
+            self._launch()
 
     def _launch(self) -> None:
         """Start a timer process that is nobody's child, so that it is not stopped with the step that wanted it."""

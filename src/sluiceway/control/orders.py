@@ -13,6 +13,7 @@ from typing import Any
 
 from sluiceway.control import report, surroundings
 from sluiceway.control.driver import driver
+from sluiceway.control.driving import standing_order
 from sluiceway.control.kept import kept_source
 from sluiceway.control.local import Local
 from sluiceway.control.runner import Runner
@@ -40,6 +41,19 @@ def pause(store: Store, run: int) -> bool:
     """Let the running steps finish, and start no more until it is resumed. Whether it is suspended already."""
     _order(store, [_live(store, run, "pause")], "pause", patient=False)
     return store.summary(run).phase != "working"
+
+
+def unpause(store: Store, run: int) -> bool:
+    """Take back a pause while the run's steps are still finishing. Whether there was one, and that was in time."""
+    if not (store.owned(run) and (order := standing_order(store.recent(run))) and order.kind == "pause"):
+        return False
+    store.post(run, "unpause")
+    number = store.inbox(run)[-1].number
+    while store.owned(run):
+        if (summary := store.summary(run)).received >= number and summary.phase == "working":
+            return True
+        time.sleep(0.01)
+    return store.summary(run).phase != "suspended"
 
 
 def interrupt(store: Store, run: int) -> None:
@@ -127,9 +141,9 @@ def start_up(store: Store) -> list[int]:
             if held.summary.phase == "suspended" and orders and orders[-1].body == _BY_SHUTDOWN:
                 held.journal.append([held.began._replace(at=time.time())], sync=True)
                 resumed.append(summary.id)
-    if resumed:
-        driver(store).wake(resumed[0])
     driver(store).revive()
+    for run in resumed:
+        driver(store).wake(run)
     return resumed
 
 
@@ -192,12 +206,17 @@ def _obeyed(runner: Runner, run: int, number: int, *, revives: bool, patient: bo
 
 
 def _remove(store: Store, runs: Sequence[Summary]) -> list[Summary]:
+    from sluiceway.control.trust import remember_turns
     from sluiceway.control.workspace import forget
 
+    remember_turns(store, runs)
     watchers = [watcher for run in runs for watcher in store.watchers(run.id)]
     with store.db.transaction(sync=True):
         runs = [run for run in runs if (now := store.get(run.id)) and now.over and not store.owned(run.id)]
         for run in runs:
+            if parent := store.summary(run.id).parent:  # Its ancestors' budgets still count all that they did.
+                store.db.execute("UPDATE spending SET run = ? WHERE run = ?", (parent, run.id))
+                store.db.execute("UPDATE runs SET parent = ? WHERE parent = ?", (parent, run.id))
             store.delete(run.id)
     for run in runs:
         shutil.rmtree(store.scratchpad(run.id).parent, ignore_errors=True)
@@ -237,8 +256,9 @@ def _vet_state(store: Store, summary: Summary, state: str, among: str) -> None:
     assert began
     source = kept_source(summary.path, began, os.environ)
     known: Any = getattr(load(source), among)
-    if state not in known and source.path.is_file():
-        known = getattr(load(read_source(source.path)), among, known)
+    # An agent may have given this order, and made the file a link to Python.
+    if state not in known and source.path.is_file() and (fresh := read_source(source.path)).path == source.path:
+        known = getattr(load(fresh), among, known)
     if state not in known:
         noun = among.replace("_", " ").removesuffix("s")
         raise Refusal.of("state_unknown", f"{summary.flow} has no {noun} `{state}`.{did_you_mean(state, known)}")

@@ -29,14 +29,14 @@ def due(store: Store, run: Summary, now: float) -> bool:
 
 
 def next_timer(store: Store, now: float) -> float | None:
-    moment: float | None = store.db.query(f"SELECT min(ready_at) FROM runs WHERE {_LIVE} AND ready_at > ?", (now,))[0][
-        0
-    ]
-    return moment
+    ((moment,),) = store.db.query(f"SELECT min(ready_at) FROM runs WHERE {_LIVE} AND ready_at > ?", (now,))
+    return None if moment is None else float(moment)
 
 
 def needs_timers(store: Store) -> bool:
-    """Whether any run could come to be due with no word from a person."""
+    """Whether any run or schedule could come to be due with no word from a person."""
+    if store.db.query("SELECT 1 FROM schedules WHERE due IS NOT NULL LIMIT 1"):
+        return True
     if store.select(f"{_LIVE} AND (phase != 'needs_help' OR ready_at IS NOT NULL)", limit=1):
         return True
     return any(due(store, run, 0) for run in stirring(store, 0))

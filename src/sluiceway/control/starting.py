@@ -10,6 +10,7 @@ from sluiceway.control.kept import kept_settings
 from sluiceway.control.runner import Launch, Runner
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import Refusal
+from sluiceway.kernel.history import AttemptLog, History
 from sluiceway.kernel.values import Unstorable, encode
 from sluiceway.steps.bridge import Grant
 from sluiceway.store.runs import Summary
@@ -35,12 +36,14 @@ def start(runner: Runner, launch: Launch, grant: Grant | None = None) -> Started
             raise Refusal.of("run_stopped", f"run {parent.id} was stopped, so it can start no more children.")
         prefix = f"start/{_likeness(parent, launch, state)}/"
         twins = [child for child in store.children(parent.id) if (child.origin or "").startswith(prefix)]
-        if twin := next((twin for twin in twins if _stands_for(twin, grant)), None):
+        history = store.recent(parent.id)
+        if twin := next((twin for twin in twins if _stands_for(twin, grant, history)), None):
             if twin.phase == "working":  # Whoever created it may have been killed before handing it over.
                 driver(store).start(twin.id, runner.env)
             return Started(twin.id, twin.state or state, new=False)
-        origin = f"{prefix}{grant.key}/{grant.attempt}/{twins[-1].id if twins else 0}"  # Requests made at once agree.
-        if (began := store.recent(parent.id).began) and not launch.settings.ceiling:
+        last = twins[-1].id if twins else 0  # Requests that are made at once agree on the origin, and so on the run.
+        origin = f"{prefix}{digest('step', grant.step)}/{grant.attempt}/{last}"
+        if (began := history.began) and not launch.settings.ceiling:
             launch = launch._replace(settings=launch.settings._replace(ceiling=kept_settings(began).ceiling))
     run = runner.create(launch, origin=origin, background=True)
     driver(store).start(run, runner.env)
@@ -51,7 +54,7 @@ def _grant(launch: Launch, env: Mapping[str, str]) -> Grant | None:
     if launch.parent is None:
         return None
     attempt = int(number) if (number := env.get("FLOW_ATTEMPT", "")).isdecimal() else 0
-    return Grant(launch.parent, env.get("FLOW_STEP", ""), attempt, env.get("FLOW_IDEMPOTENCY_KEY", ""), str(launch.cwd))
+    return Grant(launch.parent, env.get("FLOW_STEP", ""), attempt, str(launch.cwd))
 
 
 def _likeness(parent: Summary, launch: Launch, state: str | None) -> str:
@@ -63,7 +66,19 @@ def _likeness(parent: Summary, launch: Launch, state: str | None) -> str:
     return digest("child", parent.uid, str(source.path), source.entry, args, state, str(launch.cwd))
 
 
-def _stands_for(twin: Summary, grant: Grant) -> bool:
+def _stands_for(twin: Summary, grant: Grant, history: History) -> bool:
     """It is still going, or this attempt is doing again what an earlier one did before it was cut short."""
-    *_, key, attempt, _ = (twin.origin or "").split("/")
-    return not twin.over or (key == grant.key and int(attempt) < grant.attempt and twin.id not in grant.started)
+    if not twin.over:
+        return True
+    *_, step, number, _ = (twin.origin or "").split("/")
+    if step != digest("step", grant.step) or twin.id in grant.started or not (log := history.steps.get(grant.step)):
+        return False
+    since = [attempt for attempt in log.attempts if int(number) <= attempt.start.attempt < grant.attempt]
+    return bool(since) and not any(_was_judged(log.kind, attempt) for attempt in since)
+
+
+def _was_judged(kind: str, attempt: AttemptLog) -> bool:
+    """Whether it came to its end, so that the next attempt means to do the work anew. An agent that fails has not."""
+    if attempt.end is None or attempt.cut_short:
+        return False
+    return kind != "agent" or attempt.end.reason in ("", "verification_failed")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,15 +31,32 @@ class Surroundings(NamedTuple):
     umask: int
 
 
+def capture(store: Store, env: Mapping[str, str]) -> Surroundings:
+    """Those of this process, with `env` for its environment."""
+    kept = {name: value for name, value in env.items() if not name.startswith(_OF_A_STEP)}
+    os.umask(umask := os.umask(0o077))
+    return Surroundings({**kept, "FLOW_HOME": str(store.home)}, sys.executable, umask)
+
+
 def save(store: Store, run: int, env: Mapping[str, str]) -> None:
     """Keep these surroundings for a run that has none."""
-    kept = {name: value for name, value in env.items() if not name.startswith(_OF_A_STEP)}
-    kept["FLOW_HOME"] = str(store.home)
-    os.umask(umask := os.umask(0o077))
     with store.db.transaction(sync=False):  # So that `sweep` comes wholly before or after.
         if not (file := _file(store, store.summary(run))).exists():
             file.parents[1].mkdir(mode=0o700, exist_ok=True)
-            replace_file(file, json.dumps(Surroundings(kept, sys.executable, umask)), sync=True)
+            replace_file(file, json.dumps(capture(store, env)), sync=True)
+
+
+def at_resume(store: Store, run: Summary, env: Mapping[str, str]) -> Mapping[str, str]:
+    """What to check a resume against: the environment that the run will have, over that of whoever resumes it."""
+    sweep(store)
+    return {**env, **kept.env} if (kept := recall(store, run)) else env
+
+
+def add(store: Store, run: Summary, env: Mapping[str, str], names: Iterable[str]) -> None:
+    """Give a run those of these variables that it lacks, such as a secret that an edit has declared."""
+    if (kept := recall(store, run)) and (new := {name: env[name] for name in names if not kept.env.get(name)}):
+        with store.db.transaction(sync=False):
+            replace_file(_file(store, run), json.dumps(kept._replace(env=kept.env | new)), sync=True)
 
 
 def recall(store: Store, run: Summary) -> Surroundings | None:

@@ -1,7 +1,7 @@
 """The one small process behind a store's background runs: `python -m sluiceway.control.timers`.
 
-It gives a runner to each run that is due, be that for a timer, for news or because its runner died. It loads no flow,
-holds nothing that the store does not, and leaves when no run needs it.
+It gives a runner to each run that is due, be that for a timer, for news or because its runner died, and it keeps
+the time for schedules. It loads no flow, holds nothing that the store does not, and leaves when nothing needs it.
 """
 
 from __future__ import annotations
@@ -16,12 +16,11 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from sluiceway.control import readiness, surroundings
+from sluiceway.control.alarms import Alarms
+from sluiceway.control.deaths import Deaths, give_up
 from sluiceway.control.local import LOOK, QUIT, Local
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import Store, Summary, open_store
-
-MAX_DEATHS = 8
-"""A run fails when this many runners in a row die without finishing a step."""
 
 _NAP_SECONDS = 5.0  # The wall clock can jump, and a laptop can sleep.
 _WATCH_SECONDS = 0.25  # No signal tells of the death of a runner that another process started.
@@ -37,19 +36,11 @@ class _Launched(NamedTuple):
     at: float
 
 
-class _Deaths(NamedTuple):
-    """`results` is how many the run had at the last one, and `until` is when to try again."""
-
-    times: int = 0
-    results: int = -1
-    until: float = 0.0
-
-
 class Timers:
     def __init__(self, store: Store) -> None:
         self.store, self.local = store, Local(store)
         self._launched: list[_Launched] = []
-        self._deaths: dict[int, _Deaths] = {}
+        self._deaths, self._alarms = Deaths(store), Alarms(store)
 
     def serve(self) -> None:
         while self._take_post():
@@ -100,7 +91,7 @@ class Timers:
     def _look(self) -> float:
         """Start the runners that are wanted. Gives how long there is until the next look."""
         now = time.time()
-        again = min(now + _NAP_SECONDS, readiness.next_timer(self.store, now) or float("inf"))
+        again = min(now + _NAP_SECONDS, readiness.next_timer(self.store, now) or float("inf"), self._alarms.ring(now))
         latest = {launched.run.id: launched.run.updated for launched in self._launched}
         starting = sum(time.monotonic() - launched.at < _STARTING_SECONDS for launched in self._launched)
         for run in readiness.stirring(self.store, now):
@@ -109,7 +100,7 @@ class Timers:
             try:
                 if not readiness.due(self.store, run, now):
                     continue
-                waits = self._deaths.get(run.id, _Deaths()).until > now
+                waits = self._deaths.until(run.id) > now
                 if waits or starting >= _MAX_STARTING or self.store.owned(run.id) or not self._launch(run):
                     again = min(again, now + _WATCH_SECONDS)
                 else:
@@ -121,7 +112,7 @@ class Timers:
     def _launch(self, run: Summary) -> bool:
         if (kept := surroundings.recall(self.store, run)) is None:
             if time.time() > run.updated + _HANDOVER_SECONDS:
-                self._give_up(run.id, "runner_unavailable", "the environment that it began with was not kept")
+                give_up(self.store, run.id, "runner_unavailable", "the environment that it began with was not kept")
             return False
         argv = [kept.python, "-P", "-m", "sluiceway.control.attend", str(run.id)]
         try:
@@ -131,7 +122,9 @@ class Timers:
                     stdin=subprocess.DEVNULL, stdout=log, stderr=log,
                 )  # fmt: skip
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            self._give_up(run.id, "runner_unavailable", f"its runner cannot start: {error.strerror}: {error.filename}")
+            give_up(
+                self.store, run.id, "runner_unavailable", f"its runner cannot start: {error.strerror}: {error.filename}"
+            )
             return False
         except OSError as error:  # The machine is short of something, for now.
             print(f"run {run.id}: {error}", flush=True)
@@ -143,35 +136,11 @@ class Timers:
         for launched in [launched for launched in self._launched if launched.process.poll() is not None]:
             self._launched.remove(launched)
             run, code = launched.run.id, launched.process.returncode
-            with suppress(FileNotFoundError):
-                if not code and not (log := self.local.runner_log(run)).stat().st_size:
-                    log.unlink()
-            before = self._deaths.pop(run, _Deaths())
-            if code:
-                self._deaths[run] = _Deaths(before.times + 1, before.results, time.time() + 60)
-                with suppress(StoreError, Refusal):
-                    self._mourn(run, code, before)
-
-    def _mourn(self, run: int, code: int, before: _Deaths) -> None:
-        results = self.store.recent(run).results
-        times = before.times + 1 if results == before.results else 1
-        self._deaths[run] = _Deaths(times, results, time.time() + 0.02 * (2 ** (times - 1) - 1))
-        if times >= MAX_DEATHS:
-            how = f"was killed by signal {-code}" if code < 0 else f"exited {code}"
             log = self.local.runner_log(run)
-            self._give_up(run, "runner_died", f"{times} runners in a row died. The last {how}: see {log}")
-            del self._deaths[run]
-
-    def _give_up(self, run: int, kind: str, detail: str) -> None:
-        from sluiceway.control.driving import conclude
-        from sluiceway.control.runner import Busy, Runner
-        from sluiceway.forms.program import Ending
-        from sluiceway.kernel.run import Run
-
-        with suppress(Busy), Runner(self.store, {}).hold(run) as held:
-            if readiness.due(self.store, held.summary, time.time()):
-                failure = Ending("step_failed", detail=detail, kind=kind)
-                conclude(Run(held.journal, held.history), failure, has_states=held.summary.form == "machine")
+            with suppress(FileNotFoundError):
+                if not code and not log.stat().st_size:
+                    log.unlink()
+            self._deaths.note(run, code, str(log))
 
 
 if __name__ == "__main__":

@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from sluiceway.steps.site import Site
 
 VARIABLE = "FLOW_BRIDGE"
+RELAY = "FLOW_BRIDGE_RELAYS"
+"""Set where the store is a database that agents have no way into. The runner then runs the `READING` commands too."""
+READING = ("show", "status", "list", "logs", "diff")
 MAX_REQUEST = 64 * 2**20
 
 _MAX_AT_ONCE = 16
@@ -47,15 +50,13 @@ class Link(NamedTuple):
 class Grant(NamedTuple):
     """Who is starting a child: an attempt at a step of a run.
 
-    `key` is the same for an attempt that replaces one which was cut short, and `started` has the runs that this one has
-    been given so far. `ceiling` is the mode of the agent's sandbox, or "restricted" if `permissions` narrow that, or
-    None if it has none. `secrets` names those of the run.
+    `ceiling` is the mode of the agent's sandbox, or "restricted" if `permissions` narrow that, or None if it has none.
+    `secrets` names those of the run, and `started` has the runs that this attempt has been given so far.
     """
 
     run: int
     step: str
     attempt: int
-    key: str
     cwd: str
     ceiling: str | None = None
     secrets: Sequence[str] = ()
@@ -80,8 +81,7 @@ def opened(site: Site, attempt: Attempt, agent: Agent, cwd: Path, *, confined: b
     if site.settings.ceiling and site.cwd.resolve() != site.cwd:
         raise StepError("not_permitted", f"{site.cwd} has become a link since a sandboxed agent started this run there")
     ceiling = _ceiling(agent) if confined else None
-    key = f"{attempt.idempotency_key}.{attempt.failures('attempt')}"
-    grant = Grant(site.run, attempt.step.id, attempt.number, key, str(cwd), ceiling, sorted(site.secrets))
+    grant = Grant(site.run, attempt.step.id, attempt.number, str(cwd), ceiling, sorted(site.secrets))
     (site.store.home / "private").mkdir(mode=0o700, exist_ok=True)
     bridges = site.store.home.resolve() / "bridges"
     for stale in bridges.glob(f"{site.run}-{attempt.idempotency_key}-*"):  # Left by a runner that was killed.
@@ -90,7 +90,8 @@ def opened(site: Site, attempt: Attempt, agent: Agent, cwd: Path, *, confined: b
     folder.mkdir(mode=0o700, parents=True)
     server = _Server(folder, grant, {**site.env, "FLOW_HOME": str(site.store.home)})
     try:
-        yield Link({VARIABLE: str(folder), **_path_with_flow(site)}, [folder, *_library(site, ceiling)])
+        told = {VARIABLE: str(folder), **({RELAY: "1"} if site.store.shared else {}), **_path_with_flow(site)}
+        yield Link(told, [folder, *_library(site, ceiling)])
     finally:
         server.close()
         shutil.rmtree(folder, ignore_errors=True)

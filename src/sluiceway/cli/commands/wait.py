@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import click
 
 from sluiceway.cli import console
-from sluiceway.cli.operating import DURATION
+from sluiceway.cli.operating import DURATION, relay, relays
 from sluiceway.cli.options import RUN_ID, common
 from sluiceway.control import awaiting
 from sluiceway.control.outcome import Outcome, outcome
@@ -31,6 +31,8 @@ def command(runs: Sequence[int], timeout: float | None, as_json: bool) -> int:
 def wait(store: Store, runs: Sequence[int], timeout: float | None, as_json: bool) -> int:
     if bridge.present():
         bridge.ask({"type": "wait", "runs": runs, "timeout": timeout})
+        if relays():
+            return relay("wait", *map(str, runs), *["--json"] * as_json)
     else:
         with _lending(store, runs):
             awaiting.wait(store, runs, timeout)

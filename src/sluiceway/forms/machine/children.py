@@ -18,13 +18,18 @@ def children_step(site: Site, frame: Frame, runs: Sequence[int]) -> Step:
     """Its value has how each run ended under `children` or, if they could never all end, the `cycle` of waits."""
 
     def wait(attempt: Attempt) -> dict[str, Any]:
-        found = [site.store.get(run) for run in runs]
+        # An id that is unknown is settled at once, though a stranger may be given it later.
+        unknown = {*attempt.remember("unknown", lambda: [run for run in runs if not site.store.get(run)])}
+        found = [None if run in unknown else site.store.get(run) for run in runs]
         if all(summary is None or summary.over for summary in found):
             return {"children": [_ending(site.store, *pair) for pair in zip(runs, found, strict=True)]}
+        if not attempt.recall("watching"):
+            # Put the wait on record and look again. A run that is deleted before it is watched sends no news, and
+            # the last run to close a cycle must find the others' waits.
+            attempt.note("watching", True)
+            raise Parked(Wait(attempt.run.clock.now(), runs=runs))
         if not attempt.recall("acyclic"):
-            # Our position is in the store before we read theirs, so the last run to close a cycle always sees it.
-            attempt.run.flush()
-            if cycle := _cycle(site.store, site.run, runs):
+            if cycle := _cycle(site.store, site.run, [run for run in runs if run not in unknown]):
                 return {"cycle": cycle}
             attempt.note("acyclic", True)
         raise Parked(Wait(runs=runs))

@@ -189,7 +189,7 @@ class Reader:
         """States that only hand on to each other would fill the journal as fast as the disk allows."""
         onward = {name: [state.edges[0].target] for name, state in self.machine.states.items() if state.idle}
         if onward and not self.machine.header.max_visits:
-            from sluiceway.kernel.scheduler import find_cycle
+            from sluiceway.kernel.cycles import find_cycle
 
             if loop := find_cycle(onward):
                 message = f"{' -> '.join(loop)} goes round for ever and does nothing. Add a `wait` or a `prompt`."
