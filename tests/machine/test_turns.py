@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from support.project import alive
+
 REVIEW = """
     flow: {name: review, args: {file: notes.md}}
     draft:
@@ -186,3 +188,16 @@ def test_an_agent_never_judges_a_result_from_before_a_person_helped(project, age
     project.flow("resume", 1)
     assert "It exited 1" in agent.heard[1]
     assert project.show()["end_state"] == "bad"
+
+
+def test_a_job_that_an_unconfined_agent_starts_is_there_for_a_later_state_and_ends_with_a_stop(project, agent):
+    machine = """
+        flow: {name: m, mode: yolo}
+        launch: {start: true, prompt: Start the job., transitions: [{go: look}]}
+        look: {end: true, prompt: Look at the job.}
+    """
+    agent.chooses("look", after="sleep 600 > /dev/null 2>&1 & echo $! > pid").chooses("needs-help")
+    project.flow("run", project.write("m.yaml", machine), code=3)
+    assert alive(project.read("pid"))
+    project.flow("stop", 1)
+    assert not alive(project.read("pid"))

@@ -17,6 +17,7 @@ MAX_CHILDREN = 1000
 CONTINUE = "Go on with this state's task."
 RESUMED = "You needed help, and a person has now resumed the run. Look at what has changed."
 CONVERSATION_LOST = "The run's earlier conversation is lost. Read the scratchpad to see what has been done."
+EXPIRED = "You had left this state, but the workspace has been changed since, so you are back in it:"
 
 _INTRODUCTION = """\
 You are the agent of a long-running flow, which is a state machine. In each turn, do the task of the present state and \

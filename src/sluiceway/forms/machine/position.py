@@ -16,6 +16,15 @@ from sluiceway.kernel.values import decode
 MARK = "position"
 
 
+class Proof(NamedTuple):
+    """The edge that commands let the run take. They saw the result of step `judged`, and last ran in `checked`."""
+
+    state: str
+    choice: str
+    judged: str
+    checked: str
+
+
 class Position(NamedTuple):
     """The fields down to `reason` belong to the run, and the rest to the present visit."""
 
@@ -47,6 +56,8 @@ class Position(NamedTuple):
     news: str = ""
     """What the next turn opens with."""
     artifacts: Sequence[str] = ()
+    proof: Sequence[str] = ()
+    """The fields of the `Proof` that let the run in, if any did."""
     plea: str = ""
     """What a person must be asked before the next turn."""
     done: bool = False

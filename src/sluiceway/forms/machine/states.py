@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sluiceway.forms.machine.schema import HeaderSpec, StateSpec
 from sluiceway.forms.placeholders import Script, fill
 from sluiceway.forms.units import parse_duration
-from sluiceway.steps.gates import Gate
+from sluiceway.steps.gates import Gate, SubprocessGate
 
 KEEP_WORKING, NEEDS_HELP, FINISH, WAIT_FOR_CHILD = "keep-working", "needs-help", "finish", "wait-for-child"
 
@@ -58,6 +58,11 @@ class State(NamedTuple):
 
     def edge(self, choice: str) -> Edge | None:
         return next((edge for edge in self.edges if edge.choice == choice), None)
+
+    def file_gates(self, choice: str) -> list[Gate]:
+        """The gates on the way out by this edge whose verdicts can change with the workspace."""
+        edge = self.edge(choice)
+        return [gate for gate in (*self.gates, *(edge.gates if edge else ())) if isinstance(gate, SubprocessGate)]
 
 
 class Machine(NamedTuple):

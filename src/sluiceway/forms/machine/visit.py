@@ -11,6 +11,7 @@ from sluiceway.forms.machine.position import Position
 from sluiceway.forms.machine.states import FINISH, Edge, Machine, State
 from sluiceway.forms.verification import fill_gate
 from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.records import Finished
 from sluiceway.kernel.step import Lineage, Step
 from sluiceway.steps.agents.spec import Agent, Choice, resolve
 from sluiceway.steps.frame import Frame
@@ -36,6 +37,7 @@ def agent_for(machine: Machine, state: State, site: Site) -> Agent:
         spec.mode or header.mode,
         spec.thinking or header.thinking or ("xhigh" if model.cli == "codex" else None),
         header.fast if spec.fast is None else spec.fast,
+        leaves_jobs=True,  # One state may start a job, for a later one to look at.
     )
 
 
@@ -83,6 +85,16 @@ class Visit(NamedTuple):
         prompt = briefing.prompt(self.site, state, self.values, first=not at.session, news=at.news, task=task)
         agent = agent_for(self.machine, state, self.site)._replace(prompt=prompt, session=at.session)
         return agent_step(self.site, self._work(checks, AGENT_ATTEMPTS), agent)
+
+    def recheck(self, gates: Sequence[Gate], judged: Finished, number: int) -> Step:
+        """Has gates judge an earlier result again, now that the workspace has been changed."""
+
+        def judge(gate: Gate, attempt: Attempt, _: Any) -> Judgement:
+            return gate.verdict(self._case(attempt, judged.kind, attempt.run.load(judged.value)))
+
+        checks = [Check(gate.type, gate.identity, partial(judge, gate)) for gate in self._filled(gates)]
+        frame = self.frame(f"{self.at.visit_id}/recheck{number}")._replace(gates=checks)
+        return frame.step(self.site, "state", lambda _: "", None)
 
     def _work(self, checks: Sequence[Gate | Check], attempts: int) -> Frame:
         spec = self.state.spec

@@ -7,7 +7,7 @@ from typing import Any
 
 from sluiceway.forms.machine import briefing
 from sluiceway.forms.machine.children import children_step
-from sluiceway.forms.machine.position import MARK, Position
+from sluiceway.forms.machine.position import MARK, Position, Proof
 from sluiceway.forms.machine.states import FINISH, NEEDS_HELP, WAIT_FOR_CHILD, Edge, Machine, State
 from sluiceway.forms.machine.visit import Visit, agent_for
 from sluiceway.forms.program import Ending
@@ -71,11 +71,24 @@ class Walk:
         elif at.children:
             outcome = self._perform(children_step(self.site, visit.frame(f"{at.step_id}/children"), at.children))
             self.at = self.at._replace(children=(), awaited=at.children, news=briefing.after_wait(outcome.value))
+        elif at.proof and self.site.watch and (lapse := self.site.watch.lapsed(Proof(*at.proof).checked)):
+            self._recheck(visit, Proof(*at.proof), lapse)
         elif state.needs_agent and not state.command:
             return self._turn(visit, None)
         else:
             return self._command(visit)
         return None
+
+    def _recheck(self, visit: Visit, proof: Proof, lapse: int) -> None:
+        """Somebody changed the workspace while the run was parked. Unless the gates still pass, go back before them."""
+        guarded, judged = self.machine.states.get(proof.state), self.run.history.steps[proof.judged].result
+        assert judged
+        step = visit.recheck(guarded.file_gates(proof.choice) if guarded else (), judged, lapse)
+        if (outcome := self._perform(step)).ok:
+            self.at = self.at._replace(proof=list(proof._replace(checked=step.id)))
+        else:
+            self._enter(proof.state, None, "expired", outcome.record.message.partition("\n")[0])
+            self.at = self.at._replace(news=f"{briefing.EXPIRED} {outcome.record.message}")
 
     def _command(self, visit: Visit) -> Ending | None:
         outcome = self._perform(visit.command())
@@ -124,6 +137,8 @@ class Walk:
             children = children if choice == WAIT_FOR_CHILD else []
             stalls = 0 if set(children) - set(self.at.awaited) else self.at.stalls + 1
             self.at = self.at._replace(children=children, stalls=stalls, news=briefing.CONTINUE)
+            if children:  # The state has acted on its proof, and to go back now would do that work twice.
+                self.at = self.at._replace(proof=())
             self._event(choice.replace("-", "_"), reason)
             if stalls >= (limit := state.spec.max_turns or self.machine.header.max_turns):
                 self._plead(f"the agent has had {limit} turns in `{state.name}`, its `maxTurns`, and has not left it")
@@ -131,10 +146,23 @@ class Walk:
     def _leave(self, state: State, choice: str, reason: str) -> None:
         edge = state.edge(choice)
         assert edge
+        step, proof = self.at.last, self.at.proof if state.kind == "state" else ()
+        if state.file_gates(choice) and edge.target != state.name:
+            proof = list(
+                Proof(state.name, choice, f"{step}/run" if state.command and state.needs_agent else step, step)
+            )
         self._enter(edge.target, edge, "transition", reason)
+        self.at = self.at._replace(proof=proof)
         if self.at.visit % CHAPTER_VISITS == 0:
-            self._announce(MARK, self.at.stored())
-            self.run.turn_page()
+            self._turn_page()
+
+    def _turn_page(self) -> None:
+        """The new chapter repeats the results that the position still refers to."""
+        self._announce(MARK, self.at.stored())
+        self.run.turn_page()
+        for step in dict.fromkeys(self.at.proof[2:]):
+            if (log := self.run.history.steps.get(step)) and log.result:
+                self.run.record(log.result._replace(seconds=0.0))
 
     def _enter(self, name: str, edge: Edge | None, event: str, reason: str) -> None:
         state = self.machine.states.get(name)
