@@ -1,6 +1,8 @@
+import threading
+
 import pytest
 
-from support.world import WORLD, World
+from support.world import World
 
 
 @pytest.fixture
@@ -8,6 +10,5 @@ def world(tmp_path, monkeypatch):
     """For flows that run in this process."""
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
-    token = WORLD.set(World())
-    yield WORLD.get()
-    WORLD.reset(token)
+    monkeypatch.setattr(threading.main_thread(), "world", world := World(), raising=False)
+    return world

@@ -261,22 +261,6 @@ def test_a_map_starts_nothing_after_a_failure_and_lets_running_steps_finish(worl
     assert world.ran() == []
 
 
-def test_a_once_step_that_an_edit_renumbers_is_not_run_again(world, tmp_path):
-    def posting(words):
-        @flow
-        async def post(f):
-            for word in words:
-                await f.run(f"echo {word} >> {tmp_path}/posts", once=word != "new")
-
-        return post
-
-    posting(["one", "one", "two"]).run()
-    assert posting(["new", "one", "one", "two", "two"]).resume(1).ok
-    assert (tmp_path / "posts").read_text().split() == ["one", "one", "two", "new", "two"]
-    assert posting(["new", "one", "one", "two", "two"]).resume(1).ok
-    assert len((tmp_path / "posts").read_text().split()) == 5
-
-
 def test_steps_that_an_edit_removed_are_no_longer_shown(world):
     def doing(labels):
         @flow

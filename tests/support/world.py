@@ -1,13 +1,10 @@
 """Work for the steps of code flows that run in the test's process: it can be counted, broken and put in order."""
 
+import threading
 from contextlib import closing
-from contextvars import ContextVar
 
 from sluiceway.store.runs import open_store
 from support.project import eventually
-
-WORLD = ContextVar("world")
-"""A step's fingerprint does not look into a ContextVar, so a test can change the world without editing the step."""
 
 
 class World:
@@ -23,7 +20,7 @@ class World:
 
 
 def work(label, *inputs):
-    world = WORLD.get()
+    world = threading.main_thread().world  # Where no fingerprint looks, so that changing it edits no step.
     if label in world.order[1:]:
         eventually(lambda: finished(world.order[world.order.index(label) - 1]))
     world.log.append(label)

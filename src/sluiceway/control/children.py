@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from sluiceway.control.driving import INBOX_SECONDS, standing_order
 from sluiceway.control.kept import kept_settings, kept_source
 from sluiceway.control.locate import locate
+from sluiceway.control.questions import child_of
 from sluiceway.control.runner import Busy, Held, Launch, Runner
 from sluiceway.forms.load import load, read_source
 from sluiceway.forms.program import Program, Source
@@ -56,7 +57,7 @@ class _Child:
                 self._parent.cancelled.wait(INBOX_SECONDS)
                 self._parent.check()
         if (order := standing_order(self._parent.history)) and order.kind == "stop":
-            self._stop(child)
+            _stop(self._runner, child)
         self._parent.check()
         return self._result(held)
 
@@ -156,6 +157,9 @@ class _Child:
         for limit in self._parent.limits if verdict == "budget_exceeded" else ():
             if overrun := limit():
                 raise OverBudget(f"child run {child} was cut off: {overrun}")
+        for log in history.current():
+            if log.status == "failed" and log.result and log.result.reason == "nesting_too_deep":
+                raise StepError(log.result.reason, log.result.message)  # Said once, and not tried again at each level.
         told = (line for it in outcome(self._store, child, history).diagnostics for line in str(it).splitlines())
         message = "\n".join(line.strip() for line in told if not line.lstrip().startswith("retry:"))
         if verdict == "step_failed":
@@ -166,14 +170,21 @@ class _Child:
     def _retire_others(self, child: int) -> None:
         """Stop the children that this step had before it was edited."""
         for other in {it.notes.get("child", child) for it in self._attempt.log.attempts} - {child}:
-            self._stop(other)
+            _stop(self._runner, other)
 
-    def _stop(self, run: int) -> None:
-        if (summary := self._store.get(run)) and not summary.over:
-            self._store.post(run, "stop")
-            self._runner.settle(run)
-            for child in self._store.children(run):
-                self._stop(child.id)
+
+def dismiss(runner: Runner, history: History) -> None:
+    """A run is done: stop the children that it left waiting, as an edit, a lost race or `f.done` can."""
+    for child in filter(None, map(child_of, history.steps.values())):
+        _stop(runner, child)
+
+
+def _stop(runner: Runner, run: int) -> None:
+    if (summary := runner.store.get(run)) and not summary.over:
+        runner.store.post(run, "stop")
+        runner.settle(run)
+        for child in runner.store.children(run):
+            _stop(runner, child.id)
 
 
 def _awaited(held: Held) -> list[int]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sluiceway.control.names import matching_steps
 from sluiceway.kernel.errors import Refusal, did_you_mean
-from sluiceway.kernel.history import History
+from sluiceway.kernel.history import History, StepLog
 from sluiceway.kernel.values import decode, encode
 from sluiceway.kernel.waiting import Answer, Question
 from sluiceway.store.runs import Store, Summary
@@ -41,7 +41,7 @@ def open_questions(store: Store, summary: Summary, history: History) -> list[Ope
     for log in logs:
         if (wait := log.waiting) and wait.question and wait.question["ticket"] not in answered:
             found.append(OpenQuestion(summary.id, Question(**wait.question), wait.until))
-        if log.kind == "dispatch" and log.attempts and (child := store.get(log.attempts[-1].notes.get("child", 0))):
+        if child_of(log) and (child := store.get(child_of(log))):
             found += open_questions(store, child, store.history(child.id))
     return found
 
@@ -59,13 +59,41 @@ def find_question(store: Store, run: int, name: str | None) -> OpenQuestion:
     if found:
         commands = "; ".join(it.command for it in found[:10])
         raise Refusal.of("question_ambiguous", f"run {run} has {len(found)} open questions. Name one: {commands}")
-    if everything and name not in history.steps:
+    named = [history.steps[step] for step in matching_steps(name, list(history.steps))] if name else []
+    if everything and not named:
         hint = did_you_mean(name or "", [it.question.id for it in everything])
         raise Refusal.of("question_unknown", f"run {run} has no open question `{name}`.{hint}")
-    if answers := [message for message in store.inbox(run) if message.kind == "answer"]:
-        last = Answer(**decode(answers[-1].body))
-        raise Refusal.of("already_answered", f"that is not open in run {run}. Its last question was {_told(last)}.")
-    raise Refusal.of("question_unknown", f"run {run} has no open question. See `flow show {run}`.")
+    answers = {it.topic: Answer(**decode(it.body)) for it in store.inbox(run) if it.kind == "answer"}
+    if named and (given := _given(named[0], answers)):
+        raise Refusal.of("already_answered", f"{named[0].id} was {_told(given)}.")
+    if answers and name is None:
+        last = _told([*answers.values()][-1])
+        raise Refusal.of("already_answered", f"run {run} has no open question. Its last one was {last}.")
+    which = f" `{name}`" if name else ""
+    raise Refusal.of("question_unknown", f"run {run} has no open question{which}. See `flow show {run}`.")
+
+
+def _given(log: StepLog, answers: Mapping[str | None, Answer]) -> Answer | None:
+    """The answer to a step's question, whether or not the run has taken it yet."""
+    if log.waiting and log.waiting.question:
+        return answers.get(log.waiting.question["ticket"])
+    if log.kind == "human" and log.result and log.result.status == "succeeded":
+        return Answer(log.result.value["answer"], log.result.value["by"])
+    return None
+
+
+def outermost(store: Store, summary: Summary) -> int:
+    """The run to resume so that this one goes on: itself, or the top of those that dispatched it."""
+    for parent in store.ancestors(summary):
+        if parent.over or summary.id not in map(child_of, store.history(parent.id).current()):
+            break
+        summary = parent
+    return summary.id
+
+
+def child_of(log: StepLog) -> int:
+    """The run that a dispatch step last started, or 0."""
+    return log.attempts[-1].notes.get("child", 0) if log.kind == "dispatch" and log.attempts else 0
 
 
 def read_answer(text: str, choices: Sequence[str]) -> bool | str:

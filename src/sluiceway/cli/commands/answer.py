@@ -28,6 +28,7 @@ def command(run: int, words: Sequence[str], note: str, by: str | None, as_json: 
     given = questions.answer(store, asked, words[-1], by=by or questions.actor(), note=note)
     summary = store.summary(run)
     moves = any(it.background or store.owned(it.id) for it in (summary, *store.ancestors(summary)))
+    resume = f"flow resume {questions.outermost(store, summary)}"
     if as_json:
         document = {
             "ok": True,
@@ -36,7 +37,7 @@ def command(run: int, words: Sequence[str], note: str, by: str | None, as_json: 
             "answer": given.value,
             "by": given.by,
         }
-        console.emit(document | ({} if moves else {"next": f"flow resume {run}"}))
+        console.emit(document | ({} if moves else {"next": resume}))
     else:
-        then = "" if moves else f". To go on: flow resume {run}"
+        then = "" if moves else f". To go on: {resume}"
         console.say(f"answered {asked.question.id}: {questions.spell(given.value)}{then}")

@@ -6,8 +6,10 @@ A branch starts with its parent's past. When it ends, its own joins that of its 
 from __future__ import annotations
 
 import asyncio
+import re
 import sys
 from collections.abc import Callable, Coroutine, Generator, Sequence
+from pathlib import PurePath
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -16,6 +18,22 @@ from sluiceway.kernel.step import Lineage
 
 _MAX_NEEDS = 32
 """Edges are only for drawing, and between two wide fan-outs there would be millions."""
+_WORD = re.compile(r"[\w./@+-]{1,80}")
+
+
+def word_for(item: object) -> str:
+    """The item as part of a branch's name, or "" if it is no short word, number or path."""
+    return text if isinstance(item, str | int | PurePath) and _WORD.fullmatch(text := str(item)) else ""
+
+
+def label_for(coro: Coroutine[Any, Any, Any]) -> str:
+    """A task's function and the first word among its arguments, which tell it from its siblings in any order."""
+    label, frame = getattr(coro, "__name__", "task"), getattr(coro, "cr_frame", None)
+    if frame is None:
+        return label
+    given = frame.f_locals
+    words = (word_for(given.get(name)) for name in frame.f_code.co_varnames[: frame.f_code.co_argcount])
+    return f"{label}:{word}" if (word := next(filter(None, words), "")) else label
 
 
 class Past(NamedTuple):

@@ -38,11 +38,15 @@ class Job:
 
 
 class Conductor:
-    """`failures` has the ids of the failed steps in order, each with whether a branch was told of it."""
+    """`failures` has the ids of the failed steps in order, each with whether a branch was told of it.
+
+    `replayed` has those of them that failed in an earlier pass.
+    """
 
     def __init__(self, run: Run, loop: EventLoop) -> None:
         self.run, self.loop = run, loop
         self.failures: dict[str, bool] = {}
+        self.replayed: set[str] = set()
         self.halt: Halt | None = None
         self._width, self._pool = WIDTH, Pool(WIDTH)
         self._runnable: list[Job] = []
@@ -76,6 +80,8 @@ class Conductor:
         self._next = max(self._next, self.run.history.steps[outcome.record.step].order + 1)
         if not outcome.ok:
             self.failures[outcome.record.step] = told
+            if outcome.reused:
+                self.replayed.add(outcome.record.step)
 
     def widen(self, width: int) -> None:
         if (width := min(width, MAX_WIDTH)) > self._width:

@@ -35,7 +35,8 @@ def declared(execution: Execution, verdict: Any, detail: str, value: object) -> 
     return _storable(Ending(verdict, value, detail[:MAX_DETAIL]), Place.of_caller())
 
 
-def conclude(execution: Execution, body: Coroutine[Any, Any, Any]) -> Ending:
+def conclude(execution: Execution, body: Coroutine[Any, Any, Any]) -> Ending | None:
+    """None asks for another pass: this one ended on old failures alone, which a kill had kept from being retried."""
     frame = body.cr_frame  # type: ignore[attr-defined]
     try:
         root = execution.complete(body)
@@ -70,11 +71,13 @@ def _fault(execution: Execution, error: BaseException) -> BaseException | None:
     return None if isinstance(error, Done | asyncio.CancelledError) else error
 
 
-def _failed(execution: Execution, error: BaseException) -> Ending:
+def _failed(execution: Execution, error: BaseException) -> Ending | None:
     if isinstance(error, Halt):
         raise error
     failed = list(failures_in(error))
-    _try_again(execution, [record.step for record in failed])
+    again = _try_again(execution, [record.step for record in failed])
+    if failed and again and again <= execution.conductor.replayed:
+        return None
     if failed and _only_failures(error):
         return Ending("step_failed", detail=f"at {_place(error)}", step=failed[0].step)
     if isinstance(error, Refusal):
@@ -99,9 +102,9 @@ def _place(error: BaseException) -> str:
     return str(next((line for line in reversed(lines) if not is_machinery(line.file)), lines[-1]))
 
 
-def _try_again(execution: Execution, propagated: list[str]) -> None:
+def _try_again(execution: Execution, propagated: list[str]) -> set[str]:
     """A failure that the flow caught stands. Have a resume try again at all those that it did not catch."""
-    ending = False
+    ending, again = False, set()
     unseen = {step for branch in execution.unwatched if not branch.watched for step in execution.fatal.get(branch, ())}
     fatal = {step for steps in execution.fatal.values() for step in steps}
     for step, told in execution.conductor.failures.items():
@@ -109,6 +112,8 @@ def _try_again(execution: Execution, propagated: list[str]) -> None:
         # `gather` raises the first failure, and swallows those that end its other branches later.
         if not told or step in propagated or step in unseen or (ending and step in fatal):
             execution.run.record(Directed(step, "redo"))
+            again.add(step)
+    return again
 
 
 def _drop_unreached(execution: Execution, *, waiting_too: bool = False) -> None:

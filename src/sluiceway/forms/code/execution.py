@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, NoReturn, TypeVar
 
-from sluiceway.forms.code.branches import Branch, Place
+from sluiceway.forms.code.branches import Branch, Place, label_for
 from sluiceway.forms.code.conductor import Conductor
 from sluiceway.forms.code.effects import Effects
 from sluiceway.forms.code.eventloop import EventLoop
@@ -106,7 +106,7 @@ class Execution:
             coro.use()
             scope = f"{coro.id}/"
         else:
-            scope = self.name(parent.scope, getattr(coro, "__name__", "task")) + "/"
+            scope = self.name(parent.scope, label_for(coro)) + "/"
         branch = self.fork(coro, scope, parent, **options)
         self.unwatched[branch] = Place.of_caller()
         return branch

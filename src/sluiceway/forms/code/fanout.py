@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import nullcontext
-from pathlib import PurePath
 from typing import Any, TypeVar
 
+from sluiceway.forms.code.branches import word_for
 from sluiceway.forms.code.execution import Execution
 from sluiceway.forms.code.pending import Work
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.values import Unstorable, encode
 
 T = TypeVar("T")
-
-_PLAIN = re.compile(r"[\w./@+-]{1,80}")
 
 
 class Fanout(Work[list[T]]):
@@ -60,8 +57,8 @@ class Fanout(Work[list[T]]):
 
 
 def _tag(item: object, at: int) -> str:
-    if isinstance(item, str | int | PurePath) and _PLAIN.fullmatch(text := str(item)):
-        return text
+    if word := word_for(item):
+        return word
     try:
         return digest("item", encode(item))[:8]
     except Unstorable:

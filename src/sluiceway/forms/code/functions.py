@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sluiceway.forms.code.failures import describe
@@ -12,8 +15,9 @@ from sluiceway.forms.python.fingerprint import Fingerprints
 from sluiceway.forms.python.signatures import layers
 from sluiceway.forms.python.tracebacks import user_traceback
 from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import StepTimeout
-from sluiceway.kernel.records import Output
+from sluiceway.kernel.records import Finished, Output
 from sluiceway.kernel.step import Step
 from sluiceway.kernel.values import Json, Unstorable, encode
 from sluiceway.steps.frame import Frame
@@ -22,18 +26,24 @@ from sluiceway.steps.gates import Check, Judgement
 if TYPE_CHECKING:
     from sluiceway.forms.code.execution import Execution
 
+_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+
 
 class Prints:
     """Fingerprints, each taken when its object is first seen: a replay skips the steps that would change the object."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._prints = Fingerprints(roots)
-        self._known: dict[int, tuple[str, object]] = {}
+        self._known: dict[int, tuple[str, Mapping[str, object], object]] = {}
 
     def of(self, thing: object) -> str:
+        """A variable that a function captures may have been given another value since, and that counts."""
+        captured = _captured(thing)
         if (known := self._known.get(id(thing))) is None:
-            known = self._known[id(thing)] = self._take(thing), thing  # Held, to keep its id.
-        return known[0]
+            known = self._known[id(thing)] = self._take(thing), captured, thing  # Held, to keep its id.
+        first, before, _ = known
+        since = [[name, self.of_argument(it)] for name, it in captured.items() if it is not before.get(name)]
+        return digest("rebound", first, since) if since else first
 
     def _take(self, thing: object) -> str:
         try:
@@ -48,6 +58,23 @@ class Prints:
             return encode(value)
         except Unstorable:
             return {"$": "fingerprint", "v": self.of(value)}
+
+
+def _captured(fn: object) -> dict[str, object]:
+    """The variables around a function that it does not set itself."""
+    if type(fn) is not FunctionType or not fn.__closure__:
+        return {}
+    found, own = {}, _assigned(fn.__code__)
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__, strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            if name not in own:
+                found[name] = cell.cell_contents
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _assigned(code: CodeType) -> frozenset[str]:
+    return frozenset(it.argval for it in dis.get_instructions(code) if it.opname == "STORE_DEREF")
 
 
 def label_of(fn: object, anonymous: str = "step") -> str:
@@ -67,12 +94,26 @@ def function_step(
             attempt.facts["raised"] = describe(error)
             attempt.run.output(Output(frame.id, attempt.number, "stderr", attempt.run.mask(user_traceback(error))))
             raise
+        finally:
+            if mutable and given() != inputs:
+                attempt.facts["changed its arguments"] = True
+
+    def given() -> Json:
+        found = [prints.of_argument(value) for value in args]
+        if kwargs:
+            return [found, {name: prints.of_argument(kwargs[name]) for name in sorted(kwargs)}, "keywords"]
+        return found
 
     prints = execution.prints
-    inputs = [prints.of_argument(value) for value in args]
-    if kwargs:
-        inputs = [inputs, {name: prints.of_argument(kwargs[name]) for name in sorted(kwargs)}, "keywords"]
-    return frame.step(execution.site, "python", act, prints.of(fn), inputs)
+    inputs, mutable = given(), not _SCALARS.issuperset(map(type, (*args, *kwargs.values())))
+    return frame.step(execution.site, "python", act, prints.of(fn), inputs, stale=_unreplayable if mutable else None)
+
+
+def _unreplayable(result: Finished, borrowed: bool) -> str | None:
+    """A recorded result would leave the arguments as they were, and the flow would go on with other values."""
+    if result.status == "succeeded" and result.facts and result.facts.get("changed its arguments"):
+        return "its arguments changed while it ran, which a replay would miss. Have it return the new value"
+    return None
 
 
 def callable_gate(execution: Execution, fn: Callable[[Any], object], why: str, convert: Callable[[Any], Any]) -> Check:

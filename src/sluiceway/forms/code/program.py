@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from sluiceway.forms.code.definition import Definition, definitions, pick
 from sluiceway.forms.program import Ending, Program, Source
 from sluiceway.kernel.errors import Diagnostic, Refusal
+from sluiceway.kernel.values import decode, encode
 
 if TYPE_CHECKING:
     from sluiceway.kernel.run import Run
@@ -61,6 +62,9 @@ class CodeProgram(Program):
             if param.required and param.name not in args:
                 message = f"run {site.run} began before {self.name} needed `{param.name}`. Give it a default."
                 raise Refusal.of("input_missing", message, file=str(self.source.path))
-        given = {param.name: args[param.name] for param in self.params if param.name in args}
-        execution = Execution(run, site, self._definition.fn)
-        return conclude(execution, self._definition.fn(Context(execution, self._definition), **given))
+        kept = encode({param.name: args[param.name] for param in self.params if param.name in args})
+        while True:
+            execution = Execution(run, site, self._definition.fn)
+            body = self._definition.fn(Context(execution, self._definition), **decode(kept))
+            if (ending := conclude(execution, body)) is not None:
+                return ending

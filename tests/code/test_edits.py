@@ -1,0 +1,122 @@
+"""What counts as a change to a step, and what an edit leaves alone."""
+
+import asyncio
+
+import pytest
+
+from sluiceway import flow
+from support.world import history, work
+
+
+def test_a_variable_that_a_steps_function_captures_counts_each_time(world):
+    def over(labels):
+        @flow
+        async def loop(f):
+            def now():
+                return work(label)
+
+            found = []
+            for label in labels:  # noqa: B007
+                found.append(await f.step(now))
+            return found
+
+        return loop
+
+    over("ab").run()
+    world.ran()
+    assert over("ac").resume(1).value == ["A", "C"]
+    assert world.ran() == ["c"]
+
+
+def test_a_counter_that_a_step_keeps_does_not_make_it_run_again(world):
+    @flow
+    async def counted(f):
+        calls = 0
+
+        def call():
+            nonlocal calls
+            calls += 1
+            return work("call")
+
+        return [await f.step(call), await f.step(call)]
+
+    counted.run()
+    world.ran()
+    assert counted.resume(1).ok
+    assert world.ran() == []
+
+
+def test_a_step_that_changes_its_argument_is_not_replayed(world):
+    @flow
+    async def filling(f):
+        await f.step(len, items := [3, 1, 2])
+        await f.step(list.sort, items)
+        return items
+
+    assert filling.run().value == filling.resume(1).value == [1, 2, 3]
+    assert [len(log.attempts) for log in history().current()] == [1, 2]
+
+
+async def gathered(coros):
+    return await asyncio.gather(*coros)
+
+
+async def grouped(coros):
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(coro) for coro in coros]
+    return [task.result() for task in tasks]
+
+
+async def as_completed(coros):
+    return sorted([await each for each in asyncio.as_completed(coros)])
+
+
+@pytest.mark.parametrize("together", [gathered, grouped, as_completed])
+def test_adding_a_task_disturbs_no_other(world, together):
+    def over(labels):
+        async def branch(f, label):
+            return await f.step(work, label)
+
+        @flow
+        async def each(f):
+            return await together([branch(f, label) for label in labels])
+
+        return each
+
+    over("bcdef").run()
+    world.ran()
+    assert over("abcdef").resume(1).value == list("ABCDEF")
+    assert world.ran() == ["a"]
+    assert "branch:a/work" in history().steps
+
+
+def posting(words, together=False):
+    @flow
+    async def post(f):
+        async def say(text):
+            await f.step(work, text.strip(), once=text != "new ")
+
+        if together:
+            await asyncio.gather(*(say(f"{word} ") for word in words))
+        for word in () if together else words:
+            await say(f"{word} ")
+
+    return post
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after", "added"),
+    [
+        ("one one two", "new one one two two", "new two"),
+        ("new one", "one one", "one"),
+        ("one two", "two one", ""),
+    ],
+)
+def test_once_steps_that_an_edit_renumbers_have_each_effect_once(world, together, before, after, added):
+    posting(before.split(), together).run()
+    world.ran()
+    assert posting(after.split(), together).resume(1).ok
+    assert world.ran() == added.split()
+    assert posting(after.split(), together).resume(1).ok
+    assert world.ran() == []
