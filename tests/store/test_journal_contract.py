@@ -1,7 +1,7 @@
 """What the kernel may count on from every journal. Each store joins through `OPENERS`."""
 
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -11,13 +11,16 @@ from sluiceway.kernel.loop import perform
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.step import Step
 from sluiceway.store.jsonl import JsonlJournal
+from sluiceway.store.postgres import Postgres
 from sluiceway.store.runs import open_store
+from sluiceway.store.shared import SharedStore
+from support.servers import database, postgres  # noqa: F401
 
 BEGAN = r.Began(1.0, "source", {})
 
 
 @contextmanager
-def jsonl(folder):
+def jsonl(folder, request):
     journal = JsonlJournal(folder / "journal.jsonl")
     journal.append([BEGAN], sync=True)
     journal.close()
@@ -25,14 +28,21 @@ def jsonl(folder):
 
 
 @contextmanager
-def sqlite(folder):
-    store = open_store(folder)
+def sql(store):
     run = store.create("flow", "graph", "flow.py", ".", {}, BEGAN)
     yield lambda: store.own(run)
     store.close()
 
 
-OPENERS = [jsonl, sqlite]
+def sqlite(folder, request):
+    return sql(open_store(folder))
+
+
+def shared(folder, request):
+    return sql(SharedStore(Postgres(request.getfixturevalue("database")), folder))
+
+
+OPENERS = [jsonl, sqlite, pytest.param(shared, marks=pytest.mark.xdist_group("cluster"))]
 """Each gives a function that takes ownership of one journal, which holds `BEGAN`. While that journal has an owner, the
 function waits or gives None."""
 
@@ -40,7 +50,7 @@ function waits or gives None."""
 @pytest.fixture(params=OPENERS)
 def own(request, tmp_path):
     opened = []
-    with request.param(tmp_path) as take:
+    with request.param(tmp_path, request) as take:
         yield lambda: opened.append(journal := take()) or journal
         for journal in filter(None, opened):
             journal.close()
@@ -89,7 +99,7 @@ def test_text_stays_text(own, text):
     assert list(own().read()) == [BEGAN, mark({text: [text]})]
 
 
-def test_a_large_value_is_stored_once(own, tmp_path):
+def test_a_large_value_is_stored_once(own, tmp_path, request):
     large = mark({"text": "".join(map(str, range(100_000)))})
     for _ in range(4):
         journal = own()
@@ -97,7 +107,12 @@ def test_a_large_value_is_stored_once(own, tmp_path):
             journal.append([large], sync=False)
         journal.close()
     assert list(own().read()) == [BEGAN, *[large] * 20]
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 4 * len(large.value["text"])
+    stored = sum(path.stat().st_size for path in tmp_path.rglob("*"))
+    if request.node.callspec.params["own"] is shared:
+        with closing(Postgres(request.getfixturevalue("database"))) as db:
+            stored = sum(size for (size,) in db.query("SELECT length(records) FROM journal"))
+            stored += sum(size for (size,) in db.query("SELECT length(content) FROM blobs"))
+    assert stored < 4 * len(large.value["text"])
 
 
 def test_output_is_kept_apart_from_the_records(own):

@@ -19,7 +19,7 @@ _SECTIONS = {
     "Write": "new validate check catalog schema skill mcp",
     "Look": "list show logs top ui graph diff export",
     "In the background": "start wait schedule emit pause interrupt wake move stop",
-    "Look after": "doctor restore delete prune shutdown init restart completion",
+    "Look after": "doctor restore delete prune shutdown init restart worker completion",
 }
 """Each command is a module of `commands`."""
 

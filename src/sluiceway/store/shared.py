@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sluiceway.store.postgres import Postgres
 
 SETTINGS = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_ADDRESS")
+REMOTE = "FLOW_WORKSPACE_REMOTE"
 MAX_SCRATCHPAD = 16 * 2**20
 
 
@@ -38,9 +39,12 @@ def open_shared(home: Path, env: Mapping[str, str]) -> SharedStore:
 
 
 def stow(run: int, name: str, content: bytes, version: int = 0) -> Statement:
-    """Puts a piece of luggage in place of the last of its name."""
-    sql = "INSERT INTO luggage VALUES (?, ?, ?, ?) ON CONFLICT (run, name) DO UPDATE"
-    return f"{sql} SET version = excluded.version, content = excluded.content", (run, name, version, content)
+    """Puts a piece of luggage in place of an earlier version."""
+    sql = (
+        "INSERT INTO luggage VALUES (?, ?, ?, ?) ON CONFLICT (run, name) "
+        "DO UPDATE SET version = excluded.version, content = excluded.content WHERE excluded.version > luggage.version"
+    )
+    return sql, (run, name, version, content)
 
 
 class SharedStore(Store):

@@ -1,0 +1,1 @@
+"""Many machines: Temporal hands runs to workers, and their files follow them."""

@@ -1,0 +1,122 @@
+"""A run's files follow it from worker to worker, through a git remote."""
+
+import json
+
+import pytest
+
+from support.project import eventually
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+AGENT = """\
+#!/bin/sh
+[ "$1" = auth ] && exit 0
+echo relayflows-agent-cli-v1
+read -r request || exit 0
+echo relayflows-agent-cli-v1-execute
+echo "$FLOW_STEP $HOST" >> "$OUT/log"
+. "$OUT/agent.sh"
+"""
+
+
+def agent(cluster, script, **more):
+    (program := cluster.root / "out" / "agent").write_text(AGENT)
+    program.chmod(0o755)
+    program.with_suffix(".sh").write_text(script)
+    return {"id": "edit", "type": "agent", "cli": str(program), "instruction": "Edit", **more}
+
+
+def test_an_agents_edits_and_commits_are_carried_to_the_next_worker(cluster):
+    cluster.write("app.txt", "one\n")
+    cluster.write(".gitignore", ".env\n")
+    edit = agent(cluster, "echo two >> app.txt; git commit -qm Edit app.txt; echo new > new.txt; echo done")
+    look = "git status --porcelain -b; git log --format=%s; cat app.txt new.txt mine.txt; ls -A | grep -c env; true"
+    flow = cluster.chain(edit, cluster.held("slow", on="a"), cluster.note("look", look))
+    remote = cluster.share()
+    cluster.write(".env", "KEY=hunter2\n")
+    cluster.write("mine.txt", "mine\n")
+    cluster.run("sh", "-c", "echo staged > staged.txt; git add staged.txt")
+    (first,) = cluster.workers("a")
+    cluster.start(flow)
+    eventually(lambda: "slow a" in cluster.out())
+    cluster.workers("b")
+    first.kill()
+    cluster.flow("wait", 1)
+    assert cluster.out() == ["edit a", "slow a", "slow b", "look b"]
+    assert cluster.flow("logs", 1, "look").stdout.splitlines() == [
+        *("## trunk", "A  staged.txt", "?? mine.txt", "?? new.txt"),
+        *("Edit", "start", "one", "two", "new", "mine", "0"),
+    ]
+    objects = cluster.run("sh", "-c", f"git -C {remote} cat-file --batch-all-objects --batch | grep -ac hunter2; true")
+    assert objects.stdout == "0\n"
+
+    cluster.run("git", "apply", stdin=cluster.flow("diff", 1).stdout)
+    assert (cluster.read("app.txt"), cluster.read("new.txt")) == ("one\ntwo\n", "new\n")
+    cluster.flow("delete", 1)
+    assert cluster.run("git", "-C", remote, "for-each-ref").stdout == ""
+
+
+def test_an_attempt_that_died_with_its_host_starts_again_from_clean_files(cluster):
+    script = 'echo "$HOST" >> notes.txt; [ $HOST = b ] || until [ -e never ]; do sleep 0.05; done; echo done'
+    flow = cluster.chain(cluster.note("seed", "echo seed > notes.txt"), agent(cluster, script))
+    cluster.share()
+    (first,) = cluster.workers("a")
+    cluster.start(flow)
+    eventually(lambda: "edit a" in cluster.out())
+    cluster.workers("b")
+    first.kill()
+    cluster.flow("wait", 1)
+    cluster.run("git", "apply", stdin=cluster.flow("diff", 1).stdout)
+    assert cluster.read("notes.txt") == "seed\nb\n"
+
+
+def test_a_worker_that_gets_a_run_back_has_the_other_workers_changes(cluster):
+    def ask(name):
+        return {"id": name, "type": "human", "question": "Go on?"}
+
+    def change(name):
+        return cluster.note(name, f"rm -f *.txt; echo $HOST > {name}.txt")
+
+    flow = cluster.chain(change("one"), ask("x"), change("two"), ask("y"), cluster.note("look", "ls *.txt"))
+    cluster.share()
+    (host,) = cluster.workers("a")
+    cluster.flow("run", flow, code=3)
+    for name, code in (("b", 3), ("a", 0)):
+        host.worker().terminate()
+        host.process.wait()
+        (host,) = cluster.workers(name)
+        cluster.flow("answer", 1, "yes")
+        cluster.flow("resume", 1, code=code)
+    assert cluster.out() == ["one a", "two b", "look a"]
+    assert cluster.flow("logs", 1, "look").stdout == "two.txt\n"
+
+
+def test_a_state_machine_keeps_its_turn_and_its_scratchpad_on_another_worker(cluster):
+    reply = json.dumps({"choice": "check", "reason": "scripted"})
+    program = agent(cluster, f"""flow show 1 > "$FLOW_SCRATCHPAD"; echo '{reply}'""")["cli"]
+    machine = f"""
+        flow: {{name: notes, cli: {program}}}
+        write: {{start: true, prompt: Write., transitions: [{{go: check}}]}}
+        check:
+          run: '[ $HOST = b ] || {{ touch "$OUT/held"; sleep 100; }}; grep notes "$FLOW_SCRATCHPAD"'
+          transitions: [{{go: done}}]
+        done: {{end: true}}
+    """
+    cluster.write("notes.yaml", machine)
+    (first,) = cluster.workers("a")
+    assert "FLOW_WORKSPACE_REMOTE is not set" in cluster.flow("start", "notes.yaml").stderr
+    eventually((cluster.root / "out" / "held").exists)
+    cluster.workers("b")
+    for said in ("draining", "cutting"):
+        first.worker().terminate()
+        eventually(lambda: said in first.log.read_text())  # noqa: B023
+    cluster.flow("wait", 1)
+    assert len(cluster.out()) == 1
+
+
+def test_a_remote_that_cannot_be_used_is_refused_before_the_run_starts(cluster):
+    flow = cluster.steps(cluster.note("never"))
+    cluster.share()
+    told = cluster.flow("start", flow, env={"FLOW_WORKSPACE_REMOTE": str(cluster.root / "absent")}, code=2).stderr
+    assert "cannot use FLOW_WORKSPACE_REMOTE" in told
+    cluster.flow("show", 1, code=2)
