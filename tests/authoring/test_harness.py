@@ -160,3 +160,11 @@ def test_a_background_run_does_not_outlive_the_test(tmp_path):
         flows.write({"long.yaml": "flow: {name: long}\na: {start: true, end: true, run: echo $$ > pid; sleep 999}"})
         assert flows.run(starter).ok
     assert not alive((flows.dir / "pid").read_text())
+
+
+def test_a_module_that_one_test_wrote_is_not_the_next_ones(tmp_path):
+    for word in ("first", "second"):
+        with Harness(tmp_path / word) as flows:
+            job = "import beside\nfrom sluiceway import flow\n@flow\nasync def job(f): return beside.WORD"
+            flows.write({"job.py": job, "beside.py": f"WORD = {word!r}"})
+            assert flows.run("job.py").value == word

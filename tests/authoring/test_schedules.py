@@ -101,6 +101,7 @@ def test_an_agents_edit_waits_for_a_person_before_any_of_it_is_loaded(project, a
     [
         (["add", "flow.json"], "--cron"),
         (["add", "flow.json", "--cron", "daily"], "cron_invalid"),
+        (["add", "flow.json", "--cron", "0", "9", "1", "1", "1"], "in quotes"),
         (["add", "needy.json", "--cron", "@daily"], "secret_missing"),
         (["remove", "4"], "no schedule 4"),
     ],

@@ -42,18 +42,21 @@ class Cron(NamedTuple):
 
 def read_cron(written: str, zone: str | None, env: Mapping[str, str]) -> Cron:
     """With no `zone`, it is that of this machine. Raises a Refusal."""
-    fields = _MACROS.get(written.strip().lower(), written).split()
-    cron = Cron(" ".join(fields), _zone(zone or _local_zone(env)))
+    return Cron(read_expression(written), _zone(zone or _local_zone(env)))
+
+
+def read_expression(written: str) -> str:
+    expression = " ".join(fields := _MACROS.get(written.strip().lower(), written).split())
     try:
         # A sixth field is seconds to some programs and the year to others.
         if len(fields) != 5 or len(written) > _LONGEST:
             raise CronSimError("it must have five short fields")
-        if cron.after(time.time()) is None:
+        if Cron(expression, "UTC").after(time.time()) is None:
             raise CronSimError("no such day ever comes")
     except CronSimError as error:
         message = f"`{written[:80]}` is not a schedule: {str(error).lower()}. {_FORM}"
         raise Refusal.of("cron_invalid", message) from None
-    return cron
+    return expression
 
 
 def _zone(name: str) -> str:

@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from sluiceway.control import schedules, unattended
+from sluiceway.control import approval, schedules, unattended
 from sluiceway.control.cron import Cron
 from sluiceway.control.delegation import Unloaded
 from sluiceway.control.driver import driver
@@ -40,16 +40,17 @@ def add(runner: Runner, launch: Launch, cron: Cron, missed: Missed = "once") -> 
     program, args, cwd, settings, _ = launch
     source, secrets = program.source, Secrets(program.secrets, read_config(program.source), runner.env)
     try:
-        sealed = secrets.seal(json.dumps({name: encode(value) for name, value in args.items()}))
+        stored = {name: encode(value) for name, value in args.items()}
     except Unstorable as error:
         raise Refusal.of("input_invalid", str(error).replace("result", "input", 1)) from None
     defaults = {param.name: param.default for param in program.params if not param.required}
     given = [name for name, value in args.items() if name not in defaults or value != defaults[name]]
-    name, seen = secrets.mask(program.title(args)), unattended.fingerprint(source)
+    sealed = secrets.seal(json.dumps(stored))
+    name, seen = secrets.mask(program.title(args)), approval.fingerprint(source)
     job = Job(name, str(source.path), source.entry, seen, sealed, given, str(cwd), settings._asdict(), missed)
     if runner.store.shared:
         job = job._replace(draft=list(runner.draft(launch._replace(parent=None), background=True)))
-    chosen = {name: value for name, value in json.loads(sealed).items() if name in given}
+    chosen = secrets.seal(json.dumps({name: stored[name] for name in given}))
     uid = digest("schedule", *cron, job.path, job.entry, chosen, job.cwd, settings.state)
     schedule = schedules.save(runner.store, uid, cron, job, runner.clock.now())
     driver(runner.store).schedule(schedule, runner.env)
@@ -83,7 +84,7 @@ def _start(runner: Runner, schedule: Schedule, now: float) -> int | None:
     else:
         _hold_back(store, schedule, origin, now)
         launch = _launch(runner, schedule.job)
-        if schedules.get(store, schedule.id) != schedule:  # Loading a flow can take a while.
+        if not schedules.every(store, "id = ? AND due = ?", schedule.id, schedule.due):  # Loading can take a while.
             return None
         run = runner.create(launch, origin=origin, background=True)
     driver(store).start(run, runner.env)
@@ -103,7 +104,7 @@ def _hold_back(store: Store, schedule: Schedule, origin: str, now: float) -> Non
 def _launch(runner: Runner, job: Job) -> Launch:
     source, cwd = read_source(Path(job.path), job.entry), Path(job.cwd)
     args, settings = json.loads(unseal(job.args, runner.env)), Settings(**job.settings)
-    if unattended.fingerprint(source) != job.seen:
+    if approval.fingerprint(source) != job.seen:
         settings = settings._replace(approval=unattended.objection(runner, Path(job.path), source, cwd))
     if settings.approval and source.path.suffix == ".py":
         try:

@@ -12,15 +12,10 @@ from sluiceway.control.kept import Secrets, kept_settings, unseal
 from sluiceway.control.runner import Runner
 from sluiceway.forms.program import Source
 from sluiceway.forms.project import read_config
-from sluiceway.kernel.digest import digest
 from sluiceway.kernel.records import Began
 from sluiceway.steps.site import Settings
 
 _RUNS_SEARCHED = 20
-
-
-def fingerprint(source: Source) -> str:
-    return digest("source", source.text, source.config_text)
 
 
 def objection(runner: Runner, file: Path, source: Source, cwd: Path) -> str | None:

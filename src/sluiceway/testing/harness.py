@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
@@ -118,6 +119,12 @@ class Harness:
                         orders.stop(self.store, run.id)
                 orders.shutdown(self.store, now=True)
         self.store.close()
+        # The next test may write modules with the same names.
+        own = os.path.join(self.dir, "")
+        sys.path[:] = [folder for folder in sys.path if not os.path.join(folder, "").startswith(own)]
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(own):
+                del sys.modules[name]
 
     def agent(self, step: str, *replies: Any) -> None:
         """Script the turns of an agent step, or of a machine's state: each an answer, or a `Says` with files."""

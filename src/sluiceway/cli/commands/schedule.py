@@ -11,7 +11,7 @@ from sluiceway.cli.launching import launch_command
 from sluiceway.cli.operating import done, for_people
 from sluiceway.cli.options import common
 from sluiceway.control import schedules
-from sluiceway.control.cron import read_cron
+from sluiceway.control.cron import read_cron, read_expression
 from sluiceway.control.report import timestamp
 from sluiceway.control.schedules import Schedule
 from sluiceway.store.runs import Store, open_store
@@ -25,7 +25,7 @@ _ID = click.argument("schedule", type=click.IntRange(1, 2**31), metavar="ID")
 class _Verbs(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """With no verb it is `add` if there is a --cron, and `list` if there is nothing but options."""
-        if not args or args[0] not in (*self.commands, *ctx.help_option_names):
+        if not ctx.resilient_parsing and (not args or args[0] not in (*self.commands, *ctx.help_option_names)):
             if any(arg.partition("=")[0] == "--cron" for arg in args):
                 args = ["add", *args]
             elif not args or args[0].startswith("-"):
@@ -35,7 +35,15 @@ class _Verbs(click.Group):
 
 @click.group(cls=_Verbs)
 def command() -> None:
-    """Start a flow at set times: flow schedule add FLOW --cron '0 9 * * MON-FRI'"""
+    """Start a flow at set times.
+
+    For example: flow schedule add FLOW --cron '0 9 * * MON-FRI'
+    """
+
+
+def _when(context: click.Context, parameter: click.Parameter, written: str | None) -> str | None:
+    """Read it before the other words, which are mere debris if the quotes were left out."""
+    return None if written is None else read_expression(written)
 
 
 def _add(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> None:
@@ -53,7 +61,7 @@ command.add_command(
     launch_command(
         "Start a flow at each slot, with this folder and environment. Slots pass while its last run is not over.",
         _add,
-        click.Option(["--cron"], metavar="WHEN", help="Minute, hour, day of month, month and day of week."),
+        click.Option(["--cron"], metavar="WHEN", callback=_when, help="Five cron fields, in quotes, or @daily."),
         click.Option(["--tz"], metavar="ZONE", help="Such as Europe/Paris. The default is this machine's."),
         click.Option(
             ["--missed"],
