@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from sluiceway.forms.program import Source
 from sluiceway.kernel.masking import Masker
 from sluiceway.kernel.records import Began
+from sluiceway.kernel.values import Json
 from sluiceway.steps.site import CREDENTIALS, Settings
 
 if TYPE_CHECKING:
@@ -56,6 +57,14 @@ def unseal(text: str, env: Mapping[str, str]) -> str:
         return seal[0] if seal[2] not in env else _quoted(env[seal[2]]) if seal[1] else env[seal[2]]
 
     return _SEAL.sub(value, text)
+
+
+def unsealed(data: Json, env: Mapping[str, str]) -> Json:
+    if isinstance(data, dict):
+        return {unseal(key, env): unsealed(item, env) for key, item in data.items()}
+    if isinstance(data, list):
+        return [unsealed(item, env) for item in data]
+    return unseal(data, env) if isinstance(data, str) else data
 
 
 def _quoted(text: str) -> str:

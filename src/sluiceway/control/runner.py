@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sluiceway.control.drafts import Draft, draw_up
 from sluiceway.control.drafts import Launch as Launch
 from sluiceway.control.driving import conclude, standing_order, supervise
-from sluiceway.control.kept import Secrets, kept_settings, kept_source, unseal
+from sluiceway.control.kept import Secrets, kept_settings, kept_source, unsealed
 from sluiceway.control.limits import limits, read_budget
 from sluiceway.forms.load import load
 from sluiceway.forms.program import Ending, Program
@@ -24,7 +24,7 @@ from sluiceway.kernel.errors import Diagnostic, Interrupted, Refusal
 from sluiceway.kernel.history import History
 from sluiceway.kernel.records import Began, Directed, Ended, Output, Record
 from sluiceway.kernel.run import Run
-from sluiceway.kernel.values import Json, decode, encode
+from sluiceway.kernel.values import decode, encode
 from sluiceway.kernel.waiting import Parked, Wait
 from sluiceway.steps.ownership import stop_processes, stop_survivors
 from sluiceway.steps.site import Settings, Site
@@ -233,7 +233,7 @@ class Runner(NamedTuple):
         watch = Watch(site, run)
 
         def work() -> Ending:
-            return program.drive(run, site._replace(watch=watch), decode(_unsealed(summary.args, self.env)))
+            return program.drive(run, site._replace(watch=watch), decode(unsealed(summary.args, self.env)))
 
         result: Ending | BaseException = Interrupted()
         try:
@@ -249,11 +249,3 @@ class Runner(NamedTuple):
         from sluiceway.control.children import dispatch
 
         return dispatch(self, site, attempt, flow, args)
-
-
-def _unsealed(data: Json, env: Mapping[str, str]) -> Json:
-    if isinstance(data, dict):
-        return {unseal(key, env): _unsealed(item, env) for key, item in data.items()}
-    if isinstance(data, list):
-        return [_unsealed(item, env) for item in data]
-    return unseal(data, env) if isinstance(data, str) else data
