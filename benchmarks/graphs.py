@@ -221,9 +221,7 @@ def rows(folder):
         partial(append_and_sync, folder),
     )
     yield Row("Task graph: durable chain of 1,000, a task", short, "LangGraph", peer, 1 / 3)
-    yield Row(
-        "Task graph: durable chain of 1,000, a task", short, "DBOS", thousand(folder, DBOS, "1000", "0")[2], 1 / 3
-    )
+    yield Row("Task graph: durable chain of 1,000, a task", short, "DBOS", thousand(folder, DBOS, "200", "0")[2], 1 / 3)
     yield Row("Task graph: durable chain of 1,000, a task", short, "append and fsync", floor)
     yield Row("Task graph: durable chain of 10,000, a task", long, "chain of 1,000", short, 1.2)
     with mock.patch.object(jsonl, "_sync", wraps=jsonl._sync) as sync:

@@ -139,6 +139,9 @@ CHANGES = {
     "docstrings in a table": "def f(): '«a»b»'\nL = [f]\n@task\ndef t(): return [it.__doc__ for it in L]",
     "docstring by getdoc": "from inspect import getdoc\ndef f(): '«a»b»'\n@task\ndef t(): return getdoc(f)",
     "updated and read": "n = «1»2»\n@task\ndef t():\n global n\n n = n + 1\n return n",
+    "large data": "C = {'rows': [[n] * 50 for n in range(50)]}\nC['rows'][49][49] = «1»2»\n@task\ndef t(): return C",
+    "large data in a cycle": "C = [[0] * 50, [«1»2»] * 50]\nC[0][0] = C[1][0] = C\n@task\ndef t(c=C[0]): return c",
+    "large data swapped": "a, b = [1] * 50, [2] * 50\nC = a, b, «a»b»\n@task\ndef t(): return C",
     "bound reader": "take = [«1»2»].pop\n@task\ndef t(): return take()",
 }
 
@@ -179,6 +182,7 @@ SAME = {
     "the shared random generator": "from random import choice, random\n@task\ndef t(): return choice('ab'), random()",
     "docstring under a class decorator": "class D:\n def __init__(s, f): wraps(f)(s)\n def __call__(s): s.__wrapped__()\n@task\n@D\ndef t(): '«a»b»'",
     "name of an error's type": "def h(): '«a»b»'\n@task\ndef t(e=1): return h(), type(e).__name__",
+    "set of large tuples": "C = {(word,) * 50 for word in 'abcdefgh'}\n@task\ndef t(): return len(C)",
     "set order": "C = {«'a', 'b', ('c', 1)»('c', 1), 'b', 'a'»}\n@task\ndef t(): return len(C)",
     "set of members": "class E(enum.Enum): A = 1; B = 2\nC = {«E.A, E.B»E.B, E.A»}\n@task\ndef t(): return len(C)",
     "warm cache": "@functools.cache\ndef h(): return 1\n«»h()»\n@task\ndef t(): return h()",

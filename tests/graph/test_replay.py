@@ -167,6 +167,19 @@ def test_the_journal_is_no_input_even_if_a_glob_matches_it():
     assert [ran(a), ran(a), Flow(a, journal_path=JOURNAL).plan()] == [["a"], [], {}]
 
 
+def test_data_that_many_tasks_hold_is_read_once():
+    reads = []
+
+    class Spy(float):
+        def __reduce_ex__(self, protocol):
+            reads.append(1)
+            return float, (1.0,)
+
+    rows = [Spy()] + [0] * 99
+    run(*(task(lambda held=(n, rows): len(held), name=f"t{n}") for n in range(10)))
+    assert reads == [1]
+
+
 def test_a_result_works_as_a_dataclass():
     result = run(chain())["c"]
     assert dataclasses.asdict(dataclasses.replace(result, value=4)) == vars(result) | {"value": 4}

@@ -23,6 +23,7 @@ from sluiceway.kernel.digest import to_json
 
 SCALARS = frozenset({str, bool, float, type(None)})
 CODE = (FunctionType, MethodType, partial, type, ModuleType)
+_CONTAINERS = frozenset({list, dict, tuple, set, frozenset})
 _HANDLE_METHODS = ("close", "acquire", "put", "fileno")
 _IMMUTABLE_TYPE = 1 << 8  # A type written in C, whose instances can hold more than their fields.
 
@@ -44,12 +45,21 @@ def exported(method: Any, project: Project) -> str | None:
     return library_name(module, name) if offered and not project.owns(module) else None
 
 
-class Contents:
-    """`code` lists what `describe` has met, and `label` gives something stable to sort a piece of code by."""
+def is_large(value: Any) -> bool:
+    """Such data is summed up once, like code, however many tasks reach it."""
+    cls = type(value)
+    return len(value) >= 32 if cls in _CONTAINERS else cls.__name__ in ("ndarray", "DataFrame", "Series")
 
-    def __init__(self, project: Project, label: Callable[[Any], str]) -> None:
+
+class Contents:
+    """`code` lists the code that `describe` has met, and the large data inside `root`, if one is given.
+
+    `label` gives something stable to sort a piece of code by.
+    """
+
+    def __init__(self, project: Project, label: Callable[[Any], str], root: object = None) -> None:
         self.code: list[Any] = []
-        self._project, self._label = project, label
+        self._project, self._label, self._root = project, label, root
         self._seen: dict[int, tuple[int, object]] = {}
         self._handles = self._depth = 0
         self._holders: dict[int, object] = {}
@@ -60,6 +70,8 @@ class Contents:
             return value
         if cls is int:
             return value if value.bit_length() < 64 else ["int", hex(value)]
+        if is_large(value) and not self._depth and self._root is not None and value is not self._root:
+            return self._mention(value)
         if cls is tuple:
             return ["tuple", self._each(value)]
         if cls is set or cls is frozenset:

@@ -17,7 +17,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 from sluiceway.forms.python import syntax
-from sluiceway.forms.python.contents import CODE, SCALARS, Contents, Opaque, exported, library_name
+from sluiceway.forms.python.contents import CODE, SCALARS, Contents, Opaque, exported, is_large, library_name
 from sluiceway.forms.python.paths import MISSING, WRITTEN, reached
 from sluiceway.forms.python.project import Project, is_standard, locate, package_digest
 from sluiceway.forms.python.signatures import layers, signature
@@ -94,11 +94,14 @@ class Fingerprints:
         cls = type(value)
         if len(value) < 256 if cls is str else cls in SCALARS or (cls is int and value.bit_length() < 64):
             return value
-        if issubclass(cls, CODE):
+        if issubclass(cls, CODE) or is_large(value):
             mentions.append(value)
             return ()
+        return self._data(value, mentions)
+
+    def _data(self, value: Any, mentions: list[Any]) -> object:
         if (known := self._summaries.get(id(value))) is None:
-            contents = Contents(self._project, _label)
+            contents = Contents(self._project, _label, value)
             known = self._summaries[id(value)] = ([digest("data", contents.describe(value))], contents.code), value
         mentions += known[0][1]
         return known[0][0]
@@ -106,6 +109,8 @@ class Fingerprints:
     def _code(self, node: Any, mentions: list[Any]) -> object:
         if type(node) is FunctionType:
             return self._function(node, {}, mentions)
+        if not issubclass(type(node), CODE):
+            return self._data(node, mentions)
         if isinstance(node, type):
             return self._class(node, mentions)
         if isinstance(node, ModuleType):
