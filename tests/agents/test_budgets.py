@@ -123,6 +123,16 @@ def test_an_interrupted_attempt_is_charged_its_time(project):
     assert project.json("resume", 1, code=1)["completionReason"] == "budget_exceeded"
 
 
+def test_the_time_of_a_step_that_is_still_running_counts(project):
+    slow = {"id": "slow", "command": "touch begun; until [ -e waited ]; do sleep 0.02; done; sleep 1"}
+    beside = {"id": "beside", "command": "until [ -e begun ]; do sleep 0.02; done; sleep 0.6; touch waited"}
+    then = {"id": "then", "command": "touch ran", "dependsOn": ["beside"]}
+
+    project.flow("run", project.steps(slow, beside, then, budget={"wallclock": "1s"}), code=1)
+
+    assert not (project.dir / "ran").exists()
+
+
 def test_a_dollar_budget_that_cannot_hold_a_step_says_so(project):
     unnamed = project.steps({"id": "ask", "type": "llm", "prompt": "Hi", "cli": "./spender"}, budget="$1/run")
     assert "[budget_unmetered]" in project.flow("check", unnamed).stderr

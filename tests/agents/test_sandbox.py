@@ -184,6 +184,17 @@ def test_an_agent_leaves_no_settings_that_would_run_outside_the_next_ones_sandbo
     assert repo.read("app.txt") == "fixed\n"
 
 
+def test_nor_a_repository_of_its_own_making(repo, model):
+    need_agents("claude")
+    repo.run("rm", "-r", ".git")
+    model.script(Run("git init; git config core.fsmonitor x; echo fixed > app.txt"), Say("done"))
+
+    repo.flow("run", repo.steps(agent("claude")))
+
+    assert sorted(path.name for path in repo.dir.iterdir()) == ["app.txt", "flow.json"]
+    assert repo.show()["step"]["edit"]["artifacts"] == ["app.txt"]
+
+
 def test_an_unconfined_agent_still_sees_no_provider_key(repo, model, cli, outside):
     model.script(Run(f"env > {outside}/env"), Write(outside / "by-tool", "x"), Say("done"))
 

@@ -51,6 +51,18 @@ def test_a_wrapper_gets_the_request_and_a_minimal_environment(repo):
     assert shown["spent"] == {"tokens": 10**6, "dollars": 5, "unmetered": 0}
 
 
+def test_a_model_is_shown_the_event_that_started_its_run(repo):
+    wrapper(repo, "print(json.dumps(request))")
+    repo.write("flows.json", '{"executors": ["watcher"]}')
+    repo.steps(ask(), name="added.yaml", triggers=[{"id": "added", "executor": "watcher", "eventType": "file.added"}])
+
+    repo.flow("emit", "file.added", "--payload", '{"path": "new.txt"}', env={"FLOW_PATH": str(repo.dir)})
+    repo.flow("wait", 1)
+
+    request = json.loads(repo.show()["step"]["ask"]["output"])
+    assert request["wakeContext"]["payload"] == {"path": "new.txt"} and "new.txt" in request["instruction"]
+
+
 def test_a_relative_cli_starts_at_the_file_that_names_it(repo):
     wrapper(repo, "print('from the project')", "wrapper")
     wrapper(repo, "print('from the flow')", "flows/wrapper")

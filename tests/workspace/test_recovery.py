@@ -61,6 +61,14 @@ def test_what_a_successful_agent_destroyed_can_be_got_back(repo, step):
     assert (repo.dir / "new/a").exists()
 
 
+def test_a_stash_that_the_attempt_popped_comes_back(repo):
+    repo.sh("echo shelved > src/app.py; git stash push -qm 'For later' src")
+    flow = repo.steps(repo.agent("edit", "if once; then git stash pop -q; crash; fi"))
+    before = repo.state(), repo.sh("git stash list -p")
+    repo.flow("run", flow)
+    assert (repo.state(), repo.sh("git stash list -p")) == before
+
+
 def test_edits_stay_after_a_failed_gate(repo):
     gate = {"type": "subprocess_gate", "command": "test $(wc -l < notes) = 2"}
     repo.flow("run", repo.steps(repo.agent("edit", "echo try >> notes", verification=gate, maxIterations=2)))

@@ -40,7 +40,10 @@ def limits(store: Store, summary: Summary, run: Run, budget: Budget | None) -> l
 
 def _overrun(store: Store, run: Run, owner: Summary, budget: Budget, uncharged: float, whose: str) -> str | None:
     run.flush()
-    midnight = run.clock.now() // _DAY * _DAY
+    now = run.clock.now()
+    midnight = now // _DAY * _DAY
+    if budget.seconds is not None:
+        uncharged += run.history.uncharged_seconds + run.history.unfinished_seconds(now)
     spend = store.flow_spend(owner.flow, midnight, owner.path) if budget.daily else store.family_spend(owner.id)
-    overrun = budget.overrun(spend._replace(seconds=spend.seconds + uncharged + run.history.uncharged_seconds))
+    overrun = budget.overrun(spend._replace(seconds=spend.seconds + uncharged))
     return overrun and overrun + whose

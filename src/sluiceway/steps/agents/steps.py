@@ -65,8 +65,8 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
             turn.cwd, turn.env = shift.cwd, {**turn.env, **link.env}
             if confined:
                 cwd = shift.cwd.resolve()
-                if policy.writes:  # Only what exists can be made read-only, and git does not see an empty folder.
-                    made.enter_context(sandbox.tidied([cwd / name for name in sandbox.SETTINGS_FOLDERS], make=True))
+                if policy.writes:
+                    made.enter_context(sandbox.placeholders(cwd))
                 own = [site.scratchpad.parent, turn.temp, *link.writable]
                 turn.sandbox = sandbox.confine(site, policy, cwd, own, [*shift.protected, *_parent_flows(site)])
                 shift.confined(adapter.reach(turn.sandbox, cwd), adapter.barred(turn.sandbox, cwd))

@@ -17,7 +17,7 @@ from sluiceway.steps.workspace.changes import Change, brief_diff, changed_at, co
 from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.policy import Recovery
 from sluiceway.steps.workspace.pulse import GRACE_SECONDS
-from sluiceway.steps.workspace.rewrite import Rescue, note_undone, obstacle, rewind, rewrite, save
+from sluiceway.steps.workspace.rewrite import Rescue, note_undone, obstacle, restash, rewind, rewrite, save
 from sluiceway.steps.workspace.scan import within
 from sluiceway.steps.workspace.shadow import Shadow
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
@@ -136,7 +136,7 @@ class Wreck:
         shadow = self._shadow
         trace = self._trace if self._trace.after else _close(self._snapshots, self._trace, 0.0)
         self._before, after = self._snapshots.load(trace.before), self._snapshots.load(trace.after)
-        self._now = self._snapshots.take(self._before.tree, self._before)
+        self._after, self._now = after, self._snapshots.take(self._before.tree, self._before)
         self._changes = compare(shadow, self._before, self._now)
         # A change to the flow's own files has been undone already, unless it is a person's fix.
         differing = {c.path for c in self._changes if os.path.join(self._now.root, c.path) not in self._protected}
@@ -183,6 +183,8 @@ class Wreck:
         missing = {change.path for change in self._changes if change.new is None}  # Bringing these back loses nothing.
         spared = set() if answer == "all" else self._doubtful - (missing & {*self._trace.late})
         self._undo("reset", self._own - spared)
+        if state and self._trace.reaches(state.git_dir, ""):
+            restash(self._before, self._after, self._now)
         return True
 
     def _consult(self) -> bool | str:

@@ -137,6 +137,14 @@ def rewind(shadow: Shadow, before: Snapshot, now: Snapshot) -> None:
     copy_index(shadow, before, Path(was.git_dir))
 
 
+def restash(before: Snapshot, after: Snapshot, now: Snapshot) -> None:
+    """Put back the stashes that went between `before` and `after`, and that are still gone."""
+    if (was := before.repository) and after.repository and now.repository:
+        for commit, message in was.stashes.items():
+            if commit not in after.repository.stashes and commit not in now.repository.stashes:
+                git("stash", "store", f"--message={message}", commit, cwd=now.root, check=False)
+
+
 def copy_index(shadow: Shadow, snapshot: Snapshot, git_dir: Path) -> None:
     assert snapshot.repository
     index, indexed = git_dir / "index", snapshot.repository.indexed

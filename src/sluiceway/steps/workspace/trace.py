@@ -44,7 +44,8 @@ class Trace(NamedTuple):
         """Whether the agent was able to change this. What it was not is somebody else's work."""
         place = os.path.join(root, path, "")
         reach, barred = (tuple(os.path.join(folder, "") for folder in some) for some in (self.reach, self.barred))
-        return place.startswith(reach) and not place.startswith(barred)
+        # A sandbox makes empty folders to bar, which a killed runner leaves behind.
+        return place.startswith(reach) and (path.endswith("/") or not place.startswith(barred))
 
     def note(self, run: Run, step: str, *, sync: bool = False) -> None:
         """File this under the step's latest attempt. It is not masked, as that would garble its paths."""

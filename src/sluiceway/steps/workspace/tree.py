@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from functools import lru_cache
 from pathlib import Path
@@ -36,13 +37,17 @@ def others_folders() -> list[Path]:
 
 
 class Repository(Struct, frozen=True):
-    """`branch` is empty when HEAD is detached, and `head` before the first commit. `indexed` is the index's mtime."""
+    """`branch` is empty when HEAD is detached, and `head` before the first commit. `indexed` is the index's mtime.
+
+    `stashes` has the message of each stash, by its commit.
+    """
 
     git_dir: str
     branch: str
     head: str
     unfinished: str
     indexed: int
+    stashes: dict[str, str] = {}
 
 
 def locate(cwd: Path, base: Path | None = None) -> Tree:
@@ -74,7 +79,8 @@ def repository(tree: Tree) -> Repository | None:
     loose = _read(shared / pointer.removeprefix("ref: "))
     branch, head = _head(git_dir, (pointer, loose, *tables, _modified(shared / "packed-refs")))
     unfinished = next((what for name, what in _UNFINISHED.items() if (git_dir / name).exists()), "")
-    return Repository(str(git_dir), branch, head, unfinished, _modified(git_dir / "index"))
+    stashes = dict(re.findall(r"^\w+ (\w+) .*?\t(.*)", _read(shared / "logs" / "refs" / "stash"), re.MULTILINE))
+    return Repository(str(git_dir), branch, head, unfinished, _modified(git_dir / "index"), stashes)
 
 
 @lru_cache(64)
