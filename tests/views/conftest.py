@@ -1,38 +1,14 @@
 import shlex
 import subprocess
 import tempfile
-import urllib.error
-import urllib.request
-from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.project import eventually, require
+from support.viewing import Site
 
 expect.set_options(timeout=60_000)
-
-
-class Site:
-    """A project's `flow ui`."""
-
-    def __init__(self, project):
-        self.process = project.spawn("ui")
-        self.origin, _, self.token = self.process.stdout.readline().strip().partition("/?token=")
-
-    def address(self, path="", **query):
-        return f"{self.origin}/{path}?{urlencode({'token': self.token, **query})}"
-
-    def fetch(self, path="", form=None, headers=None, **query):
-        """The status and the text. With a `form` it is a POST."""
-        data = None if form is None else urlencode(form).encode()
-        request = urllib.request.Request(self.address(path, **query), data, headers or {})
-        try:
-            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
-        except urllib.error.HTTPError as error:
-            response = error
-        with response:
-            return response.status, response.read().decode()
 
 
 @pytest.fixture

@@ -66,6 +66,10 @@ def test_a_step_file_and_its_run(project):
     assert "no run 2" in project.flow("graph", 2, code=2).stderr
 
 
+def test_a_label_is_no_mermaid_statement():
+    assert "direction TB" not in mermaid(Graph("", {"the direction TB takes": Node("task")}, []))
+
+
 def test_a_task_graph_is_drawn_without_running_a_task(project):
     assert drawn(project, project.write("tasks.py", TASKS)) == ({"fetch": None, "store": None}, {("fetch", "store")})
     assert not (project.dir / "ran").exists()
@@ -83,6 +87,15 @@ def test_a_code_flow_is_drawn_once_it_has_run(project):
     assert "flow graph ID" in project.flow("graph", project.write("fan.py", CODE), code=2).stderr
     project.flow("run", "fan.py")
     assert drawn(project, 1)[1] == {("first", "left"), ("first", "right"), ("left", "last"), ("right", "last")}
+
+
+def test_a_tangle_loses_its_longest_edges_and_says_so():
+    names = list(map(str, range(100)))
+    graph = Graph("", dict.fromkeys(names, Node("task")), [(a, b, "") for a, b in combinations(names, 2)])
+    layout = lay_out(graph)
+    assert [box.x for box in layout.nodes.values()] == sorted({box.x for box in layout.nodes.values()})
+    assert len(layout.paths) + layout.left_out == len(graph.edges)
+    assert f"the longest {layout.left_out:,} edges" in svg(graph)
 
 
 TEXT = st.text(max_size=20) | st.sampled_from([MARKUP, '"] --> x["', "%%{init: {}}%%", "`a`", "end", "\x1b[2J\ufffe"])

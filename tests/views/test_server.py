@@ -1,6 +1,8 @@
 """What `flow ui` lets in, and what it makes of large and missing things."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import psutil
 
@@ -69,6 +71,16 @@ def test_what_is_not_there_is_said_so(project, site):
     assert site.fetch("runs/1/delete", {})[0] == 404
     assert site.fetch("runs/1/resume", {"from": "--help"}) == (409, "Run 1 has no step `--help`. Expected one of: a.")
     assert "nothing to stop" in site.fetch("runs/1/stop", {})[1]
+
+
+def test_a_damaged_run_hides_no_other(project, site):
+    for question in ("First?", "Second?"):
+        project.flow("run", project.steps(ask(question)), code=3)
+    with closing(sqlite3.connect(project.home / "store.db")) as database, database:
+        database.execute("UPDATE journal SET checksum = 0 WHERE position >> 32 = 1")
+    assert "Second?" in site.fetch()[1]
+    assert "Second?" in project.flow("top").stdout
+    assert "journal of run 1 is damaged" in site.fetch("runs/1")[1]
 
 
 def test_a_long_run_is_shown_a_part_at_a_time_and_its_failure_is_never_left_out(project, site):

@@ -17,7 +17,7 @@ from sluiceway.views.status import RUNNING, Status
 from sluiceway.views.watch import Glance, Watch
 from sluiceway.views.wording import duration, one_line
 
-COLOURS = {"good": "green", "bad": "red", "busy": "cyan", "urgent": "yellow", "patient": "magenta", "quiet": "dim"}
+COLOURS = {"good": "green", "bad": "red", "busy": "cyan", "urgent": "yellow", "patient": "blue", "quiet": "dim"}
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _METER = 10

@@ -95,7 +95,9 @@ def mermaid(graph: Graph) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Mermaid reads HTML, Markdown, icons and maths in a label, so punctuation that could begin one is spelt out."""
+    """Mermaid reads HTML, Markdown, icons, maths and even `direction` in a label, so what begins one is spelt out."""
     return re.sub(
-        r"""["#$%&*:;<>@\\`|~\[\]]|\b_|_\b|^[-+]|(?<=^\d)[.)]""", lambda found: f"#{ord(found[0])};", one_line(text, 80)
+        r"""["#$%&*:;<>@\\`|~\[\]]|\b_|_\b|(?<=direction) |^[-+]|(?<=^\d)[.)]""",
+        lambda found: f"#{ord(found[0])};",
+        one_line(text, 80),
     )

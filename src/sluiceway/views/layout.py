@@ -9,7 +9,8 @@ import textwrap
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from graphlib import TopologicalSorter
+from itertools import accumulate, pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _ROW, _GAP, _MARGIN = 62, 48, 16
 _LETTER, _SMALL_LETTER = 7.9, 6.7  # The widths of monospaced type at 13 and 11 pixels.
 _ASIDE = 13  # How far below the middle of a box the edges that lead back meet it.
 _TALLEST_GRID = 5
+_MOST_BENDS = 10_000
 _FIRST_ID = 10**9  # The library numbers the bends that it adds from 0.
 
 Point = tuple[float, float]
@@ -42,7 +44,7 @@ class Box(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """`returns` are the paths that lead back."""
+    """`returns` are the paths that lead back. `left_out` counts the edges that have no path."""
 
     width: float
     height: float
@@ -50,6 +52,7 @@ class Layout(NamedTuple):
     labels: list[Box]
     paths: list[list[Point]]
     returns: list[list[Point]]
+    left_out: int
 
 
 def lay_out(graph: Graph) -> Layout:
@@ -65,7 +68,8 @@ def lay_out(graph: Graph) -> Layout:
             boxes[stops[1]] = _label(label)
         routes.append((stops[:2] if source == target else stops, (source, target) in backward, source == target))
 
-    cells, bends = _cells(boxes, list(dict.fromkeys(link for stops, *_ in routes for link in pairwise(stops))))
+    cells, bends = _cells(boxes, _affordable(link for stops, *_ in routes for link in pairwise(stops)))
+    routes = [route for route in routes if all(link in bends for link in pairwise(route[0]))]
     widths: dict[int, float] = defaultdict(float)
     for box, (column, _) in cells.items():
         widths[column] = max(widths[column], boxes[box].width)
@@ -103,7 +107,7 @@ def lay_out(graph: Graph) -> Layout:
         box._replace(x=box.x + (box.width - boxes[at].width) / 2, width=boxes[at].width) for at, box in placed.items()
     ]
     height = middle(max(rows, default=0)) + HEIGHT / 2 + _MARGIN
-    return Layout(lefts[-1] - _GAP + _MARGIN, height, nodes, labels, paths, returns)
+    return Layout(lefts[-1] - _GAP + _MARGIN, height, nodes, labels, paths, returns, len(edges) - len(routes))
 
 
 def curve(points: Sequence[Point]) -> str:
@@ -146,6 +150,20 @@ def _backward(nodes: Iterable[int], links: Sequence[Link]) -> set[Link]:
             seen.add(there)
             trail[there] = iter(onward[there])
     return found
+
+
+def _affordable(links: Iterable[Link]) -> list[Link]:
+    """A link bends in each column that it passes, and each bend takes time to place. So the longest may have to go."""
+    sources = defaultdict(list)
+    for source, target in (links := dict.fromkeys(links)):
+        sources[target].append(source)
+    columns: dict[int, int] = {}
+    for box in TopologicalSorter(sources).static_order():
+        columns[box] = max((columns[source] + 1 for source in sources[box]), default=0)
+    passed = {link: columns[link[1]] - columns[link[0]] - 1 for link in links}
+    shortest = sorted(links, key=passed.__getitem__)
+    totals = dict(zip(shortest, accumulate(passed[link] for link in shortest), strict=True))
+    return [link for link in links if totals[link] <= _MOST_BENDS]
 
 
 def _cells(boxes: Iterable[int], links: list[Link]) -> tuple[dict[int, Cell], dict[Link, list[Cell]]]:

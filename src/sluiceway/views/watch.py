@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from sluiceway.control import report
 from sluiceway.control.questions import OpenQuestion, open_questions
 from sluiceway.kernel.budget import Budget
+from sluiceway.kernel.errors import StoreError
 from sluiceway.kernel.history import History, StepLog
 from sluiceway.kernel.records import Retried
 from sluiceway.store.runs import Store, Summary
@@ -208,8 +210,10 @@ class Watch:
         runs: dict[int, Glance] = {}  # By id, as a run can change its phase while we read.
         for phase in ("needs_help", "working", "waiting_children", "waiting", "suspended"):
             for place, run in enumerate(store.select(f"phase = ? AND {ours}", (phase, flow))):
-                followed = phase in ("needs_help", "working") and place < MOST_FOLLOWED
-                runs[run.id] = self._look(run) if followed else Glance(store, run)
+                runs[run.id] = Glance(store, run)
+                if phase in ("needs_help", "working") and place < MOST_FOLLOWED:
+                    with suppress(StoreError):  # One damaged journal must not hide the other runs.
+                        runs[run.id] = self._look(run)
         where = f"phase IN ('finished', 'stopped') AND {ours} AND updated >= ? AND id < ?"
         over = store.select(where, (flow, since, before or 2**31 - 1), limit + 1)
         runs |= {run.id: Glance(store, run) for run in over[:limit]}

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from sluiceway.control import orders, questions
+from sluiceway.control import orders, questions, readiness
 from sluiceway.kernel.errors import Refusal
 from sluiceway.kernel.records import Began
 from sluiceway.store.runs import Store, Summary
@@ -35,7 +35,8 @@ class Offers(NamedTuple):
 
 def offers(look: Look) -> Offers:
     summary, unattended = look.summary, _unattended(look.store, look.summary)
-    idle = look.phase != "working" and not look.store.owned(look.id)
+    due = summary.background and readiness.due(look.store, summary, look.now)
+    idle = not (due or look.store.owned(look.id))
     stuck = look.status.tone == "bad" or look.phase in ("suspended", "needs_help") or (unattended and not summary.over)
     asleep = any(log.kind == "sleep" and log.waiting for log in look.logs) and not summary.over
     return Offers(idle and stuck and not look.questions, idle and summary.form != "machine", asleep, unattended)
