@@ -29,6 +29,7 @@ Summary: TypeAlias = tuple[object, Sequence[Any]]
 _SEES_ALL_LOCALS = frozenset({"super", "locals", "vars", "eval", "exec"})
 _SEES_ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
 _OWN_MODULE = frozenset({"sys", "modules", "__name__"})
+_PLAIN = SCALARS | {int}
 _METHODS = (FunctionType, classmethod, staticmethod)
 _COSMETIC = frozenset({"__doc__", "__module__", "__qualname__", "__firstlineno__"})
 _GENERATED = frozenset({"_abc_impl", "_is_protocol", "_field_defaults", "model_fields", "model_computed_fields"})
@@ -57,7 +58,7 @@ class Fingerprints:
     def with_imports(self, parts: Iterable[object]) -> tuple[str, list[str]]:
         """The fingerprint, and the modules that the code imports only when it runs."""
         nodes: list[Any] = []
-        summaries: list[object] = [[self._value(part, nodes) for part in parts]]
+        summaries: list[object] = [[None if part is None else self._value(part, nodes) for part in parts]]
         numbers: dict[object, int] = {}
         roots, labels, imports = len(nodes), set(), []
         for node in nodes:
@@ -139,18 +140,23 @@ class Fingerprints:
             name = _mangled(use.name, code.co_qualname) if use.name[:2] == "__" else use.name
             around[use.name] = cells[name] if name in cells else scope.get(name, MISSING)
         for use in reading.outer:
-            parts.append(self._use(around[use.name], use, around, mentions))
+            value = around[use.name]  # A builtin is missing.
+            parts.append(None if value is MISSING else [self._use(value, use, around, mentions)])
         if not _SEES_ALL_GLOBALS.isdisjoint(around) or _OWN_MODULE.issubset(code.co_names):
             parts.append(self._scope(scope, mentions))
         if fn.__defaults__ or fn.__kwdefaults__:
             positional = code.co_varnames[: code.co_argcount]
             defaults = dict(zip(reversed(positional), reversed(fn.__defaults__ or ()), strict=False))
             given = defaults | (fn.__kwdefaults__ or {}) | given
-        if given:
-            uses = [use for use in reading.parameters if use.name in given]
-            indirect = not _SEES_ALL_LOCALS.isdisjoint(around)
-            uses += [Use(name) for name in sorted(given) if indirect or type(given[name]) in (*SCALARS, int)]
-            parts += [sorted(given), [self._use(given[use.name], use, around, mentions) for use in uses]]
+        for name in sorted(given):
+            value = given[name]
+            if type(value) in _PLAIN or not _SEES_ALL_LOCALS.isdisjoint(around):
+                parts += name, self._value(value, mentions)
+            else:
+                parts += (
+                    name,
+                    [self._use(value, use, around, mentions) for use in reading.parameters if use.name == name],
+                )
         if fn.__dict__:
             uses = [use for use in reading.outer if use.writes]
             tallies = {use.path[0][1] if use.path else str(use.writes)[1:] for use in uses}
@@ -158,7 +164,8 @@ class Fingerprints:
                 parts.append(self._value(attributes, mentions))
         if reading.imports:
             parts.append(self._imports(reading.imports, scope, _added_folders(code, around), mentions))
-        mentions += map(_Label, reading.labels)
+        if reading.labels:
+            mentions += map(_Label, reading.labels)
         return parts
 
     def _imports(
