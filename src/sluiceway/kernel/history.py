@@ -197,9 +197,14 @@ class History:
         self.fresh_messages.append(record)
         if record.kind == "answer":
             self.answers[record.topic] = record.body
+        elif record.kind == "wake":
+            self.throttled_until = 0.0
 
     def _marked(self, record: r.Marked) -> None:
-        self.marks[record.name] = record.value
+        if record.name == "unthrottled":
+            self.throttled_until = 0.0
+        else:
+            self.marks[record.name] = record.value
 
     def _ended(self, record: r.Ended) -> None:
         self.ended, self.fresh_messages, self.uncharged_seconds = record, [], 0.0
