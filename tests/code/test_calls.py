@@ -285,6 +285,7 @@ def greet(name):
     [
         (lambda f: f.step(greet, name="x"), "functools.partial(greet, name=...)"),
         (lambda f: f.step(never(1)), "not f.step(fn(x))"),
+        (lambda f: f.step(sum, (n for n in range(3))), "Give the step a list"),
         (lambda f: f.step(lambda: f.now()), "not inside a step"),
         (lambda f: f.run("true", timout="1m"), "Did you mean `timeout`?"),
         (lambda f: f.run("true", timeout="soon"), "is not a duration"),

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sluiceway import flow
-from support.world import history, work
+from support.world import history, step, work
 
 
 def test_a_variable_that_a_steps_function_captures_counts_each_time(world):
@@ -46,15 +46,62 @@ def test_a_counter_that_a_step_keeps_does_not_make_it_run_again(world):
     assert world.ran() == []
 
 
-def test_a_step_that_changes_its_argument_is_not_replayed(world):
+def test_a_step_gets_a_copy_of_its_arguments_so_a_replay_misses_nothing(world):
     @flow
-    async def filling(f):
-        await f.step(len, items := [3, 1, 2])
-        await f.step(list.sort, items)
-        return items
+    async def taking(f):
+        items = [1, 2, 3]
+        return await f.step(list.pop, items), items
 
-    assert filling.run().value == filling.resume(1).value == [1, 2, 3]
-    assert [len(log.attempts) for log in history().current()] == [1, 2]
+    assert taking.run().value == taking.resume(1).value == (3, [1, 2, 3])
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("by", [asyncio.Event, asyncio.Queue])
+def test_a_branch_comes_after_the_one_that_signalled_it(world, by, late):
+    def build(version):
+        @flow
+        async def signalled(f):
+            signal = by()
+
+            async def edit():
+                await step(f, "edit", version)
+                signal.set() if by is asyncio.Event else signal.put_nowait(None)
+
+            async def test():
+                await step(f, "prepare")
+                await (signal.wait() if by is asyncio.Event else signal.get())
+                await step(f, "test")
+
+            await asyncio.gather(edit(), test())
+
+        return signalled
+
+    world.order = ["edit", "prepare"] if late else ["prepare", "edit"]
+    build(1).run()
+    world.ran()
+    build(1).resume(1)
+    assert world.ran() == []
+    build(2).resume(1)
+    assert world.ran() == ["edit", "test"]
+
+
+def test_a_task_is_a_sibling_of_its_parents_steps_until_it_is_awaited(world):
+    def build(version):
+        @flow
+        async def beside(f):
+            task = asyncio.create_task(step(f, "side", version))
+            await step(f, "one")
+            await step(f, "two")
+            await task
+            await step(f, "after")
+
+        return beside
+
+    world.order = ["side", "one"]
+    build(1).run()
+    world.ran()
+    build(2).resume(1)
+    assert world.ran() == ["after", "side"]
 
 
 async def gathered(coros):

@@ -1,6 +1,6 @@
 """Each asyncio task of a flow is a branch, with a scope for the names of its steps and a past that they come after.
 
-A branch starts with its parent's past. When it ends, its own joins that of its parent and of whoever awaited it.
+A branch starts with its parent's past. Its own joins that of whoever awaits its end, or a signal that it gives.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ class Branch(asyncio.Task[Any]):
         self._joined.append(past)
 
     def _hand_over(self) -> None:
-        for watcher in filter(None, {self.parent, *self.watchers}):
+        for watcher in self.watchers:
             self._tell(watcher)
 
     def _tell(self, watcher: Branch) -> None:
@@ -125,3 +125,24 @@ class Branch(asyncio.Task[Any]):
     def exception(self) -> BaseException | None:
         self._watch()
         return super().exception()
+
+
+class Signal(asyncio.Future[Any]):
+    """What an event, a queue or a condition waits on. Whoever it wakes comes after the branch that set it.
+
+    A branch that finds an event set already has no such link, and needs none: results are replayed before any step
+    runs, so after an edit it gets there first.
+    """
+
+    _waiters: tuple[Branch, ...] = ()
+
+    def add_done_callback(self, fn: Callable[[Any], object], /, **options: Any) -> None:
+        if isinstance(waiter := asyncio.current_task(self.get_loop()), Branch):
+            self._waiters += (waiter,)
+        super().add_done_callback(fn, **options)
+
+    def set_result(self, result: Any, /) -> None:
+        super().set_result(result)
+        if isinstance(setter := asyncio.current_task(self.get_loop()), Branch):
+            for waiter in self._waiters:
+                waiter.join(setter.past())

@@ -68,7 +68,7 @@ class Conductor:
 
     def start(self, step: Step, found: Outcome | str) -> asyncio.Future[Outcome]:
         """`found` is what the reuse rule said of the step."""
-        job = Job(step, found if isinstance(found, str) else "", self.loop.create_future())
+        job = Job(step, found if isinstance(found, str) else "", asyncio.Future(loop=self.loop))
         if isinstance(found, str):
             self._runnable.append(job)
         else:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import asyncio
 import selectors
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from sluiceway.forms.code.branches import Signal
 from sluiceway.kernel.errors import StepTimeout
 
 _MAX_SPINS = 1000
@@ -74,6 +76,10 @@ class EventLoop(asyncio.SelectorEventLoop):
     def has_io(self) -> bool:
         """Whether a socket or a thread may yet wake a branch."""
         return bool(self._offloaded) or self._idle.sockets
+
+    def create_future(self) -> asyncio.Future[Any]:
+        takes_turns = sys._getframe(1).f_code.co_name == "acquire"  # Siblings that share a semaphore stay siblings.
+        return asyncio.Future(loop=self) if takes_turns else Signal(loop=self)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future: asyncio.Future[Any] = super().run_in_executor(executor, func, *args)

@@ -6,7 +6,7 @@ import dis
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from sluiceway.forms.code.failures import describe
@@ -17,16 +17,16 @@ from sluiceway.forms.python.tracebacks import user_traceback
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import StepTimeout
-from sluiceway.kernel.records import Finished, Output
+from sluiceway.kernel.records import Output
 from sluiceway.kernel.step import Step
-from sluiceway.kernel.values import Json, Unstorable, encode
+from sluiceway.kernel.values import Json, Unstorable, decode, encode
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.gates import Check, Judgement
 
 if TYPE_CHECKING:
     from sluiceway.forms.code.execution import Execution
 
-_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+_UNSTORED = "fingerprint"
 
 
 class Prints:
@@ -42,7 +42,7 @@ class Prints:
         if (known := self._known.get(id(thing))) is None:
             known = self._known[id(thing)] = self._take(thing), captured, thing  # Held, to keep its id.
         first, before, _ = known
-        since = [[name, self.of_argument(it)] for name, it in captured.items() if it is not before.get(name)]
+        since = [[name, self._of_value(it)] for name, it in captured.items() if it is not before.get(name)]
         return digest("rebound", first, since) if since else first
 
     def _take(self, thing: object) -> str:
@@ -54,10 +54,15 @@ class Prints:
             return syntax.read(code).text if code else type(thing).__qualname__
 
     def of_argument(self, value: object) -> Json:
+        if type(value) is GeneratorType:
+            raise TypeError("a resume could not tell whether a generator gives the same items. Give the step a list.")
+        return self._of_value(value)
+
+    def _of_value(self, value: object) -> Json:
         try:
             return encode(value)
         except Unstorable:
-            return {"$": "fingerprint", "v": self.of(value)}
+            return {"$": _UNSTORED, "v": self.of(value)}
 
 
 def _captured(fn: object) -> dict[str, object]:
@@ -85,35 +90,27 @@ def label_of(fn: object, anonymous: str = "step") -> str:
 def function_step(
     execution: Execution, fn: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object], frame: Frame
 ) -> Step:
+    """The function gets copies of what can be stored. A change to the flow's own would be missed by a replay."""
+    prints = execution.prints
+    placed = [prints.of_argument(value) for value in args]
+    named = {name: prints.of_argument(kwargs[name]) for name in sorted(kwargs)} if kwargs else {}
+
     def act(attempt: Attempt) -> object:
+        call = partial(fn, *map(_copy, args, placed), **{name: _copy(it, named[name]) for name, it in kwargs.items()})
         try:
-            return _finish(execution, attempt.call(partial(fn, *args, **kwargs)), frame.timeout)
+            return _finish(execution, attempt.call(call), frame.timeout)
         except StepTimeout:
             raise
         except Exception as error:
             attempt.facts["raised"] = describe(error)
             attempt.run.output(Output(frame.id, attempt.number, "stderr", attempt.run.mask(user_traceback(error))))
             raise
-        finally:
-            if mutable and given() != inputs:
-                attempt.facts["changed its arguments"] = True
 
-    def given() -> Json:
-        found = [prints.of_argument(value) for value in args]
-        if kwargs:
-            return [found, {name: prints.of_argument(kwargs[name]) for name in sorted(kwargs)}, "keywords"]
-        return found
-
-    prints = execution.prints
-    inputs, mutable = given(), not _SCALARS.issuperset(map(type, (*args, *kwargs.values())))
-    return frame.step(execution.site, "python", act, prints.of(fn), inputs, stale=_unreplayable if mutable else None)
+    return frame.step(execution.site, "python", act, prints.of(fn), [placed, named, "keywords"] if named else placed)
 
 
-def _unreplayable(result: Finished, borrowed: bool) -> str | None:
-    """A recorded result would leave the arguments as they were, and the flow would go on with other values."""
-    if result.status == "succeeded" and result.facts and result.facts.get("changed its arguments"):
-        return "its arguments changed while it ran, which a replay would miss. Have it return the new value"
-    return None
+def _copy(value: object, data: Json) -> object:
+    return value if type(data) is dict and data.get("$") == _UNSTORED else decode(data)
 
 
 def callable_gate(execution: Execution, fn: Callable[[Any], object], why: str, convert: Callable[[Any], Any]) -> Check:
