@@ -28,7 +28,7 @@ def test_an_agent_killed_mid_edit_recovers(repo, cli, mode):
     kept = mode == "inspect"
     assert repo.read("src/app.py") == ("half\nrest\n" if kept else "one\nrest\n")
     assert repo.read("untracked.txt") == ("" if kept else "mine\n")
-    assert kept or not (repo.dir / ".codex").exists()
+    assert not (repo.dir / ".codex").exists() and not (repo.dir / ".claude").exists()
     assert ("echo half" in model.requests[2].text) == kept
     assert repo.show()["step"]["edit"]["output"]["artifacts"] == ["src/app.py"]
 

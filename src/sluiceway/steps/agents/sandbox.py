@@ -6,7 +6,6 @@ import os
 import posixpath
 import re
 import shlex
-import shutil
 import subprocess
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from typing import NamedTuple
 
 from sluiceway.steps.ownership import MARK_PREFIX
 from sluiceway.steps.site import CREDENTIALS, Site
+from sluiceway.steps.workspace.placeholders import SETTINGS_FOLDERS
 from sluiceway.steps.workspace.policy import Policy
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|HEADER)S?(_|$)", re.IGNORECASE)
@@ -24,8 +24,6 @@ _SHORTEST_KEY = 8
 _WHOLE_SETTINGS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_AUTH_CONTENT")
 _WAYS_INTO_THE_STORE = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_", "FLOW_WORKSPACE_REMOTE")
 _WAYS_INTO_A_CLUSTER = ("TEMPORAL_", "PGPASS", "PGSERVICE")
-_SETTINGS_FOLDERS = (".claude", ".codex")
-"""These and `.mcp.json` name hooks and servers, which a CLI runs outside its sandbox."""
 _LOGINS = (
     ("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
     ("CODEX_HOME", ".codex", "auth.json"),
@@ -69,7 +67,7 @@ def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protecte
     cwd, home, own = cwd.resolve(), site.store.home.resolve(), [path.resolve() for path in own]
     hidden, work = _hidden(site), _reach(policy, cwd, site.cwd.resolve())
     git = _git_folders(site, cwd) if policy.writes else []
-    kept = [path.resolve() for path in (*protected, *(cwd / name for name in (*_SETTINGS_FOLDERS, ".mcp.json")))]
+    kept = [path.resolve() for path in (*protected, *(cwd / name for name in (*SETTINGS_FOLDERS, ".mcp.json")))]
     # An agent may commit, but not leave a hook or a setting that runs outside the sandbox.
     kept += [folder / name for folder in git for name in ("hooks", "config", "config.worktree", "commondir")]
     kept += [cwd / ".git"] if (cwd / ".git").resolve() not in git else []
@@ -89,18 +87,6 @@ def confine(site: Site, policy: Policy, cwd: Path, own: Iterable[Path], protecte
     # A sandbox puts an empty file in the place of a protected one that is absent, for `git add` to find.
     present = [path for path in kept if path not in hidden and path.exists() and within(path, writable)]
     return Sandbox(writable, present, hidden, policy.permissions.network_allowlist, may_write)
-
-
-@contextmanager
-def placeholders(cwd: Path) -> Iterator[None]:
-    """Make the folders of settings that are absent, as only what exists can be read-only. Git ignores empty ones."""
-    git = [] if any(os.path.lexists(folder / ".git") for folder in (cwd, *cwd.parents)) else [cwd / ".git"]
-    with tidied([*(cwd / name for name in _SETTINGS_FOLDERS), *git], make=True):
-        try:
-            yield
-        finally:
-            if git and not (git[0] / "HEAD").exists():  # Claude Code puts placeholders of its own in it.
-                shutil.rmtree(git[0], ignore_errors=True)
 
 
 def sealed(site: Site) -> Sandbox:

@@ -6,7 +6,7 @@ import shlex
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -60,18 +60,16 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
             guard.attempt(attempt) as shift,
             bridge.opened(site, attempt, agent, shift.cwd, confined=confined) as link,
             _turn(site, frame, agent, attempt, schema) as turn,
-            ExitStack() as made,
         ):
             turn.cwd, turn.env = shift.cwd, {**turn.env, **link.env}
             if confined:
                 cwd = shift.cwd.resolve()
-                if policy.writes:
-                    made.enter_context(sandbox.placeholders(cwd))
+                shift.hold_places()
                 own = [site.scratchpad.parent, turn.temp, *link.writable]
                 turn.sandbox = sandbox.confine(site, policy, cwd, own, [*shift.protected, *_parent_flows(site)])
                 shift.confined(adapter.reach(turn.sandbox, cwd), adapter.barred(turn.sandbox, cwd))
-                made.enter_context(sandbox.tidied(turn.sandbox.writable, make=True))
-            text = _converse(site, frame, adapter, turn, undone=shift.fresh)
+            with sandbox.tidied(turn.sandbox.writable if turn.sandbox else (), make=True):
+                text = _converse(site, frame, adapter, turn, undone=shift.fresh)
         output = None if schema is None else _parsed(attempt, text, schema, None)
         return {"summary": text, "output": output, "artifacts": list(shift.artifacts), "session": turn.session}
 

@@ -13,6 +13,7 @@ from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.history import AttemptLog, History
 from sluiceway.kernel.run import Run
 from sluiceway.steps.site import Site
+from sluiceway.steps.workspace import placeholders
 from sluiceway.steps.workspace.changes import Change, brief_diff, changed_at, compare, git_state_differs, names
 from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.policy import Recovery
@@ -74,6 +75,7 @@ def open_traces(history: History) -> list[tuple[str, AttemptLog, Trace]]:
 def close_traces(snapshots: Snapshots, run: Run, alive: float) -> None:
     """Snapshot what those attempts left, before any other step can add to it."""
     for step, _, trace in open_traces(run.history):
+        placeholders.clear(() if run.dry else trace.made)
         with suppress(WorkspaceError):  # The step's next attempt meets the same trouble, and reports it.
             trace = _close(snapshots, trace, alive) if trace.before else trace
         trace._replace(protected="").note(run, step)

@@ -13,6 +13,7 @@ from pathlib import Path
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import StepError
 from sluiceway.steps.site import Site
+from sluiceway.steps.workspace import placeholders
 from sluiceway.steps.workspace.changes import Change, changed_at, compare, names
 from sluiceway.steps.workspace.git import Unfit, WorkspaceError
 from sluiceway.steps.workspace.policy import Policy
@@ -69,6 +70,11 @@ class Shift:
         self._show(self._before)
         self._trace.note(attempt.run, attempt.step.id, sync=True)
 
+    def hold_places(self) -> None:
+        """Before a sandbox is drawn up, make the folders that it is to keep read-only."""
+        if self._policy.writes:
+            self._trace = self._trace._replace(made=placeholders.make(self.cwd.resolve()))
+
     def confined(self, writable: Iterable[Path], barred: Iterable[Path]) -> None:
         """Say what a sandbox keeps the agent to, so that it is blamed for no change beyond that."""
         self._trace = self._trace._replace(reach=list(map(str, writable)), barred=list(map(str, barred)))
@@ -76,6 +82,7 @@ class Shift:
 
     def end(self) -> str:
         """Record what the agent left. If it broke its permissions, undo that and say how."""
+        placeholders.clear(self._trace.made)
         breaches = []
         try:
             breaches.append(self._check_protected())

@@ -22,7 +22,7 @@ class Trace(NamedTuple):
 
     `touched` is what the attempts at this result have changed. `late` is what had changed too long after a hard kill
     to be the attempt's work. `copy` says that it had a worktree of its own, and `reach` has the folders that
-    its sandbox let it write, less what was `barred`.
+    its sandbox let it write, less what was `barred`. `made` are the placeholders that the sandbox needed.
     """
 
     began: float
@@ -35,6 +35,7 @@ class Trace(NamedTuple):
     copy: bool = False
     reach: Sequence[str] = ("/",)
     barred: Sequence[str] = ()
+    made: Sequence[str] = ()
 
     @property
     def confined(self) -> bool:
@@ -44,8 +45,7 @@ class Trace(NamedTuple):
         """Whether the agent was able to change this. What it was not is somebody else's work."""
         place = os.path.join(root, path, "")
         reach, barred = (tuple(os.path.join(folder, "") for folder in some) for some in (self.reach, self.barred))
-        # A sandbox makes empty folders to bar, which a killed runner leaves behind.
-        return place.startswith(reach) and (path.endswith("/") or not place.startswith(barred))
+        return place.startswith(reach) and not place.startswith(barred)
 
     def note(self, run: Run, step: str, *, sync: bool = False) -> None:
         """File this under the step's latest attempt. It is not masked, as that would garble its paths."""
