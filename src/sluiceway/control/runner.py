@@ -169,6 +169,10 @@ class Runner(NamedTuple):
         if isinstance(result, Interrupted) and self.leaving():
             result = Parked(Wait(self.clock.now()))
         ended = conclude(run, result, has_states=summary.form == "machine", driven=True)
+        if ended.verdict in ("success", "declined") and any(it.kind == "dispatch" for it in run.history.steps.values()):
+            from sluiceway.control.children import dismiss
+
+            dismiss(self, run.history)
         if isinstance(result, KeyboardInterrupt | Refusal):
             raise result
         return ended
