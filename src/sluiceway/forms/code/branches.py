@@ -51,10 +51,10 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}"
 
     @staticmethod
-    def of_caller() -> Place:
-        """The line of the user's code that is running."""
-        frame: FrameType = sys._getframe(1)
-        while frame.f_back and is_machinery(frame.f_code.co_filename):
+    def of_caller(ours: int = 0) -> Place:
+        """The line of the user's code that is running. `ours` is how many frames are known to be in the way."""
+        frame: FrameType = sys._getframe(ours + 1)
+        while is_machinery(frame.f_code.co_filename) and frame.f_back:
             frame = frame.f_back
         return Place(frame.f_code.co_filename, frame.f_lineno)
 
@@ -70,7 +70,6 @@ class Branch(asyncio.Task[Any]):
         self._joined: list[Past] = []
         self._passed: set[Sequence[str]] = set()
         super().__init__(coro, **options)
-        self.when_done(Branch._hand_over)
 
     def when_done(self, callback: Callable[[Branch], object]) -> None:
         """`add_done_callback` for our own use, which does not count as waiting."""
@@ -91,7 +90,8 @@ class Branch(asyncio.Task[Any]):
     def join(self, past: Past) -> None:
         self._joined.append(past)
 
-    def _hand_over(self) -> None:
+    def hand_over(self) -> None:
+        """It has ended."""
         for watcher in self.watchers:
             self._tell(watcher)
 
@@ -101,7 +101,7 @@ class Branch(asyncio.Task[Any]):
             watcher._passed.add(self._start.needs)
 
     def _watch(self) -> None:
-        if isinstance(watcher := asyncio.current_task(self.get_loop()), Branch):
+        if isinstance(watcher := asyncio.current_task(self._loop), Branch):
             self.watched = True
             if self.done():
                 self._tell(watcher)

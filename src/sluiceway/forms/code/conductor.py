@@ -96,13 +96,18 @@ class Conductor:
 
     def conduct(self, root: asyncio.Future[object], expects_io: Callable[[], bool]) -> None:
         """Run the flow until `root` is done. Raises a Halt, after the running steps have finished."""
+
+        def feed() -> bool:
+            return bool(self._results) and not (root.done() or self.run.cancelled.is_set()) and self._deliver()
+
         while True:
-            self.loop.run_until_idle()
+            self.loop.run_until_idle(feed)
             self.run.check()
             if root.done():
                 return
-            self._collect()
-            if not self._deliver():
+            if self._done:
+                self._collect()
+            elif not feed():
                 self._advance(expects_io)
 
     def close(self) -> None:
@@ -139,8 +144,8 @@ class Conductor:
             self.halt = self.halt or result
 
     def _deliver(self) -> bool:
-        if not self._results or (self._results[0][0] > self._next and self._running):
-            return False  # In the second case, a step that finished sooner is about to report.
+        if self._results[0][0] > self._next and self._running:
+            return False  # A step that finished sooner is about to report.
         _, job, outcome = heapq.heappop(self._results)
         self.pass_on(outcome, told=not job.future.done())
         if not job.future.done():

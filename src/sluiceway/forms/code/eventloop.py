@@ -23,6 +23,8 @@ class _Selector(selectors.DefaultSelector):
     """The loop asks it to wait for as long as nothing is due, which is how we learn that nothing is."""
 
     stop: Callable[[], None]
+    feed: Callable[[], bool] = bool
+    """Gives the loop something to do, if it can."""
     spins: int | None = None
     """How many busy rounds are left before the loop stops. None lets it run as any loop does."""
     patience = 0.0
@@ -33,6 +35,8 @@ class _Selector(selectors.DefaultSelector):
             return super().select(timeout)
         if timeout == 0 and self.spins:
             self.spins -= 1
+        elif not self.patience and self.feed():
+            self.spins = _MAX_SPINS
         else:
             self.stop()
         self.timers = timeout is not None
@@ -52,7 +56,9 @@ class EventLoop(asyncio.SelectorEventLoop):
         self._home = threading.get_ident()
         super().__init__(self._idle)
 
-    def run_until_idle(self) -> None:
+    def run_until_idle(self, feed: Callable[[], bool]) -> None:
+        """Each time that every branch is blocked, `feed` may wake one, and says whether it did."""
+        self._idle.feed = feed
         self._run(_MAX_SPINS, 0.0)
 
     def doze(self, seconds: float) -> None:

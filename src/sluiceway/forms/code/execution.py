@@ -91,6 +91,7 @@ class Execution:
         return branch
 
     def _retire(self, branch: Branch) -> None:
+        branch.hand_over()
         self._branches.remove(branch)
         self._waits.pop(branch, None)
         if not branch.cancelled() and (error := asyncio.Task.exception(branch)):

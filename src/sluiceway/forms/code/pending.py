@@ -53,18 +53,20 @@ class Submit(Protocol):
 class Work(Coroutine[Any, Any, T]):
     """It is a coroutine, so asyncio takes it wherever it takes one. If it is never awaited, the flow fails."""
 
+    _driver: Generator[Any, None, T] | None = None
+    _used = True
+
     def __init__(self, execution: Execution, id: str) -> None:
         self.id = id
         self._execution = execution
-        self._driver: Generator[Any, None, T] | None = None
+        self._place = execution.unawaited[id] = Place.of_caller(3)
         self._used = False
-        self._place = execution.unawaited[id] = Place.of_caller()
 
     def __repr__(self) -> str:
         return f"<step {self.id}, which must be awaited>"
 
     def __del__(self) -> None:
-        if not getattr(self, "_used", True):
+        if not self._used:
             self._execution.forgotten = self._execution.forgotten or self.id
 
     def use(self) -> None:
