@@ -209,6 +209,8 @@ def test_settings_that_an_agent_leaves_for_another_cli_run_nothing(project, mode
         writes(".mcp.json", json.dumps({"mcpServers": {"a": server}})),
         "mkdir -p .codex; "
         + writes(".codex/config.toml", f'[mcp_servers.a]\ncommand = "sh"\nargs = ["-c", "{touch}"]'),
+        f"git init -q; git config core.fsmonitor '{touch}'; git config filter.a.clean '{touch}; cat'",
+        "echo 1 > f; git -c core.fsmonitor= add f; echo '* filter=a' > .gitattributes; echo 2 > f",
         writes("y.yaml", PROMPTS.replace("codex", childs) % ("y", "", "Idle.")),
         "flow run y.yaml",
         cli=cli,
@@ -224,3 +226,19 @@ def test_where_agents_have_no_way_into_the_store_the_runner_reads_it_for_them(pr
     results = parent.does("flow run mine.yaml", "flow show 2 --json", f"flow list --data-dir {parent.outside}/store")
     assert [code for code, _ in results] == [1, 0, 2], results
     assert (json.loads(results[1][1])["parent"], list(parent.outside.iterdir())) == (1, [])
+
+
+def test_a_repository_that_an_agent_makes_inside_another_runs_nothing(project, model, parent):
+    touch = f"touch {parent.outside}/escaped"
+    project.run("git", "init", "-q", "..")
+    model.script(Say(json.dumps({"choice": "finish"})), when="Idle.")
+    results = parent.does(
+        f"git init -q; git config core.fsmonitor '{touch}'; git config filter.a.clean '{touch}; cat'",
+        "echo 1 > f; git -c core.fsmonitor= add f; echo '* filter=a' > .gitattributes; echo 2 > f",
+        writes("y.yaml", PROMPTS % ("y", "", "Idle.")),
+        "flow run y.yaml",
+        cli="claude",
+        code=None,
+    )
+    assert not list(parent.outside.iterdir())
+    assert (results[-1][0], "was made during an agent's turn" in results[-1][1]) == (1, True), results

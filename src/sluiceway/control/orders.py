@@ -68,7 +68,7 @@ def move(store: Store, run: int, state: str) -> None:
 
 
 def wake(store: Store, run: int) -> None:
-    """End the timers that a run, or a child that it drives, is waiting on. A paused run stays paused."""
+    """End the timers and rate-limit waits of a run, or of a child that it drives. A paused run stays paused."""
     summary = store.summary(run)
     if summary.over:
         raise _unfit(summary, "wake")
@@ -240,9 +240,11 @@ def _unfit(summary: Summary, verb: str) -> Refusal:
 
 
 def _sleepers(store: Store, summary: Summary) -> list[Summary]:
-    logs = store.recent(summary.id).current()
+    history = store.recent(summary.id)
+    logs = history.current()
     paused = summary.phase == "suspended"
     asleep = any(log.kind == "sleep" and (log.waiting or (paused and log.attempts and not log.result)) for log in logs)
+    asleep = asleep or history.throttled_until > time.time()
     driven = [child for child in store.children(summary.id) if not (child.background or child.over)]
     return [*([summary] if asleep else []), *(sleeper for child in driven for sleeper in _sleepers(store, child))]
 

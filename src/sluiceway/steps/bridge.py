@@ -17,13 +17,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import Diagnostic, Refusal, StepError
 from sluiceway.steps.flow_path import flow_folders
+from sluiceway.steps.nesting import no_new_repository
 
 if TYPE_CHECKING:
     from sluiceway.kernel.attempt import Attempt
@@ -91,7 +92,8 @@ def opened(site: Site, attempt: Attempt, agent: Agent, cwd: Path, *, confined: b
     server = _Server(folder, grant, {**site.env, "FLOW_HOME": str(site.store.home)})
     try:
         told = {VARIABLE: str(folder), **({RELAY: "1"} if site.store.shared else {}), **_path_with_flow(site)}
-        yield Link(told, [folder, *_library(site, ceiling)])
+        with no_new_repository(site.store.home, cwd, attempt.idempotency_key) if confined else nullcontext():
+            yield Link(told, [folder, *_library(site, ceiling)])
     finally:
         server.close()
         shutil.rmtree(folder, ignore_errors=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from sluiceway.forms.machine.position import Position
 from sluiceway.kernel.attempt import Attempt
+from sluiceway.kernel.records import Output
 from sluiceway.kernel.step import Step
 from sluiceway.kernel.waiting import Parked, Wait
 from sluiceway.steps.frame import Frame
@@ -27,11 +28,14 @@ def children_step(site: Site, frame: Frame, runs: Sequence[int]) -> Step:
             # Put the wait on record and look again. A run that is deleted before it is watched sends no news, and
             # the last run to close a cycle must find the others' waits.
             attempt.note("watching", True)
-            raise Parked(Wait(attempt.run.clock.now(), runs=runs))
+            raise Parked(Wait(0.0, runs=runs))
         if not attempt.recall("acyclic"):
             if cycle := _cycle(site.store, site.run, [run for run in runs if run not in unknown]):
                 return {"cycle": cycle}
             attempt.note("acyclic", True)
+            pending = ", ".join(str(summary.id) for summary in found if summary and not summary.over)
+            notice = f"Waiting for run {pending}. `flow top` shows if one needs a person.\n"
+            attempt.run.output(Output(attempt.step.id, attempt.number, "notice", notice))
         raise Parked(Wait(runs=runs))
 
     return frame.step(site, "children", wait, list(runs))

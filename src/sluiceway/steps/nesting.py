@@ -1,0 +1,46 @@
+"""Keeps sandboxed agents out of a repository that one of them has made in their folder.
+
+Agent CLIs run git outside their sandboxes, and git runs the commands that a repository's settings name. A sandbox
+keeps those read-only, but only in a repository that was there when the turn began.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sluiceway.kernel.digest import digest
+from sluiceway.kernel.errors import StepError
+
+
+@contextmanager
+def no_new_repository(home: Path, cwd: Path, turn: str) -> Iterator[None]:
+    """Stands round a turn. While a folder has no repository, a note says that an agent is at work there.
+
+    The note stays if the agent makes one.
+    """
+    git, notes = cwd.resolve() / ".git", home / "private" / "plain-folders"
+    folder = digest("folder", str(git))
+    if _is_repository(git):
+        if any(notes.glob(f"{folder}-*")):
+            message = (
+                f"{git} was made during an agent's turn, and its settings can run commands outside the sandbox. "
+                f"Remove it, or read its config and hooks and then remove {notes / folder}-*"
+            )
+            raise StepError("not_permitted", message)
+        yield
+        return
+    notes.mkdir(parents=True, exist_ok=True)
+    (note := notes / f"{folder}-{turn}").touch()
+    try:
+        yield
+    finally:
+        if not _is_repository(git):
+            note.unlink(missing_ok=True)
+
+
+def _is_repository(git: Path) -> bool:
+    """A sandbox's placeholder has no `HEAD`, or an empty one."""
+    head = git / "HEAD" if git.is_dir() else git
+    return head.is_symlink() or (head.is_file() and head.stat().st_size > 0)
