@@ -12,10 +12,11 @@ from sluiceway.kernel.budget import Budget
 from sluiceway.kernel.clock import Clock, SkippingClock
 from sluiceway.kernel.errors import OverBudget, StepError
 from sluiceway.kernel.loop import RATE_LIMITS, perform
-from sluiceway.kernel.records import Began
+from sluiceway.kernel.records import Began, Finished
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.scheduler import Node, schedule
 from sluiceway.kernel.step import Lineage, Retry, Step
+from sluiceway.store.journal import SqlJournal
 from sluiceway.store.runs import open_store
 
 
@@ -84,6 +85,23 @@ def _downstream(needs, roots):
         if roots.intersection(before):
             roots.add(name)
     return roots
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_step_starts_only_once_what_it_needs_is_synced(store, seed, monkeypatch):
+    dice, written, synced, append = random.Random(seed), set(), set(), SqlJournal.append
+    needs = {f"n{at}": [f"n{need}" for need in dice.sample(range(at), min(at, dice.randrange(3)))] for at in range(40)}
+
+    def watched(self, records, *, sync):
+        append(self, records, sync=sync)
+        written.update(record.step for record in records if type(record) is Finished)
+        synced.update(written if sync else ())
+
+    monkeypatch.setattr(SqlJournal, "append", watched)
+    with running(store) as run:
+        outcomes = drive(run, [node(it, needs[it], lambda name, *_: synced.issuperset(needs[name])) for it in needs])
+    assert [outcomes[name].value for name in needs] == [True] * 40
+    assert synced == needs.keys()
 
 
 def test_a_step_does_not_wait_for_an_unrelated_slow_one(store):

@@ -32,8 +32,8 @@ def perform(run: Run, step: Step) -> Outcome:
     return execute(run, step, found) if isinstance(found, str) else found
 
 
-def execute(run: Run, step: Step, why: str = "", brake: threading.Event | None = None) -> Outcome:
-    """Run a step that cannot be replayed. Its result is on disk when this returns.
+def execute(run: Run, step: Step, why: str = "", brake: threading.Event | None = None, *, sync: bool = True) -> Outcome:
+    """Run a step that cannot be replayed. Its result is on disk when this returns, unless the caller is to `sync` it.
 
     A failure is an outcome, and only a `Halt` is raised. Steps that share a `brake` do not start after one fails.
     """
@@ -44,7 +44,7 @@ def execute(run: Run, step: Step, why: str = "", brake: threading.Event | None =
     if step.stoppable:
         run.count_stoppable(+1)
     try:
-        return _Loop(run, step, why, brake).outcome()
+        return _Loop(run, step, why, brake, sync).outcome()
     except Parked as parked:
         parked.news = news
         _record_wait(run, step, parked)
@@ -64,10 +64,10 @@ def _record_wait(run: Run, step: Step, parked: Parked) -> None:
 
 
 class _Loop:
-    __slots__ = ("attempt", "brake", "run", "step", "value", "verdicts", "why")
+    __slots__ = ("attempt", "brake", "run", "step", "sync", "value", "verdicts", "why")
 
-    def __init__(self, run: Run, step: Step, why: str, brake: threading.Event | None) -> None:
-        self.run, self.step, self.why, self.brake = run, step, why, brake
+    def __init__(self, run: Run, step: Step, why: str, brake: threading.Event | None, sync: bool) -> None:
+        self.run, self.step, self.why, self.brake, self.sync = run, step, why, brake, sync
         self.attempt: Attempt | None = None
         self.value: Any = None
         self.verdicts: Verdicts = ()
@@ -224,5 +224,5 @@ class _Loop:
             step.id, step.kind, status, key if stored else "", stamp, run.clock.now(), self._seconds(),
             data, self.verdicts, reason, message, facts,
         )  # fmt: skip
-        run.record(record, sync=True)
+        run.record(record, sync=self.sync)
         return Outcome(record, self.value, Lineage(record.stamp, step.id), False, attempts, error)

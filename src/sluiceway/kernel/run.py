@@ -93,10 +93,10 @@ class Run:
         if self._writer:
             self._writer.queue(record)
 
-    def flush(self) -> None:
-        """Return only when every record so far would outlive this process."""
+    def flush(self, *, sync: bool = False) -> None:
+        """Return only when every record so far would outlive this process, or with `sync` this machine."""
         if self._writer:
-            self._writer.flush(sync=False)
+            self._writer.flush(sync=sync)
 
     def reuse(self, step: str) -> None:
         """Note that a step's result still holds. Replay writes nothing: this goes out with the next record."""

@@ -97,7 +97,7 @@ class _Scheduler:
                 self.runnable.extend(self.parked.due() if self.running or self.runnable else self.parked.linger())
             if len(self.runnable) == 1 and not self.running and not self.parked:
                 step, why = self.runnable.pop()
-                self._settle(step, why, self._execute(step, why))
+                self._settle(step, why, self._execute(step, why, sync=True))
                 return True
             while self.runnable:
                 self.running += 1
@@ -105,22 +105,26 @@ class _Scheduler:
         if not self.running:
             return False
         try:
-            finished = self.done.get(timeout=RECHECK_SECONDS if self.parked else None)
+            finished = [self.done.get(timeout=RECHECK_SECONDS if self.parked else None)]
         except Empty:
             return True
-        self.running -= 1
-        self._settle(*finished)
+        finished += [self.done.get() for _ in range(self.done.qsize())]
+        self.run.flush(sync=True)  # Once for them all, so that no thread of the pool waits for the disk.
+        for result in finished:
+            self.running -= 1
+            self._settle(*result)
         return True
 
     def _work(self, step: Step, why: str) -> None:
         try:
-            self.done.put((step, why, Unstarted() if self.halt or self._failed() else self._execute(step, why)))
+            result = Unstarted() if self.halt or self._failed() else self._execute(step, why, sync=False)
+            self.done.put((step, why, result))
         except BaseException as error:
             self.done.put((step, why, error))
 
-    def _execute(self, step: Step, why: str) -> Outcome | Halt:
+    def _execute(self, step: Step, why: str, *, sync: bool) -> Outcome | Halt:
         try:
-            return execute(self.run, step, why, self.brake)
+            return execute(self.run, step, why, self.brake, sync=sync)
         except StoreError:
             raise
         except Halt as halt:
