@@ -269,7 +269,11 @@ async def unstorable_value(f):
     return {"lock": threading.Lock()}
 
 
-@pytest.mark.parametrize("body", [unstorable_step, unstorable_value])
+async def unstorable_item(f):
+    await f.map(f.step, [threading.Lock])
+
+
+@pytest.mark.parametrize("body", [unstorable_step, unstorable_item, unstorable_value])
 def test_a_result_that_cannot_be_stored_fails_with_its_line(world, body):
     message = run(body).message
     assert "[unstorable_result]" in message

@@ -1,10 +1,12 @@
 """Child flows, of every form."""
 
+import asyncio
+
 import pytest
 
 from sluiceway import StepFailed, flow
 from support.project import alive, eventually
-from support.world import step
+from support.world import history, step
 
 
 def parent(project, body, name="parent.py"):
@@ -122,6 +124,35 @@ def test_runaway_nesting_is_refused(project):
     [failure] = project.json("run", file, code=1)["diagnostics"]
     assert failure["kind"] == "nesting_too_deep"
     assert failure["message"].count("run ") < 3
+
+
+def test_a_flow_that_calls_itself_twice_over_is_cut_off(world, monkeypatch):
+    monkeypatch.setattr("sluiceway.control.children.MAX_RECURSIVE_RUNS", 10)
+
+    @flow
+    async def split(f, depth: int = 0):
+        await f.map(lambda _: f.dispatch(split, {"depth": depth + 1}), [1, 2])
+
+    assert "has started 10 runs" in split.run().message
+
+
+def test_a_sleeping_child_wakes_in_time_and_does_not_keep_its_parent_from_ending(world, monkeypatch):
+    monkeypatch.setattr("sluiceway.control.children._PATIENCE_SECONDS", 0)
+
+    @flow
+    async def nap(f, seconds: float):
+        await f.sleep(seconds)
+
+    @flow
+    async def top(f):
+        async def decline():
+            await f.dispatch(nap, {"seconds": 0.3})
+            f.done("declined")
+
+        await asyncio.gather(f.dispatch(nap, {"seconds": 3600}), decline())
+
+    assert top.run().verdict == "declined"
+    assert {history(run).ended.verdict for run in (2, 3)} == {"success", "canceled"}
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,10 @@ from sluiceway.steps.site import Settings, Site
 
 _SPENT = ("verification_failed", "child_stopped")
 """After these failures the same child could give nothing else, so the step's next attempt has a new one."""
+_PATIENCE_SECONDS = 2.0
+"""A child that waits for longer parks, so that it holds no thread and its parent is free to end."""
+MAX_RECURSIVE_RUNS = 256
+"""A flow that calls itself twice over would start tens of thousands of runs before it was too deep."""
 
 
 def dispatch(runner: Runner, site: Site, attempt: Attempt, flow: str, args: Mapping[str, Any]) -> Any:
@@ -72,10 +76,21 @@ class _Child:
                 raise refusal from None
         self._vet(source)
         program = self._load(source)
+        self._limit_recursion(program)
         bound = program.bind(self._args, None)
         launch = Launch(program, bound, program.workdir(site.cwd, bound), self._settings(Settings()), site.run)
         self._runner.approve(program, launch.cwd, launch.settings)
         return self._runner.create(launch, origin=origin)
+
+    def _limit_recursion(self, program: Program) -> None:
+        parent = self._store.summary(self._site.run)
+        same = (program.name, str(program.source.path))
+        runs = [it.id for it in (parent, *self._store.ancestors(parent)) if (it.flow, it.path) == same][-1:]
+        for run in runs:
+            runs += (child.id for child in self._store.children(run))
+            if len(runs) > MAX_RECURSIVE_RUNS:
+                message = f"{program.name} calls itself, and has started {MAX_RECURSIVE_RUNS} runs. Does it ever stop?"
+                raise Refusal.of("nesting_too_deep", message)
 
     def _vet(self, source: Source) -> None:
         """A run that a confined agent started may be about to load a file that the agent wrote."""
@@ -112,7 +127,8 @@ class _Child:
         program = self._program or self._load(source)
         if resumed:
             self._runner.amend(held, program, self._settings(kept_settings(held.began)))
-        self._runner.drive(held, program, within=self._parent)
+        patience = min(self._runner.patience, _PATIENCE_SECONDS)
+        self._runner._replace(patience=patience).drive(held, program, within=self._parent)
 
     def _due(self, held: Held) -> bool:
         ended, previous = held.history.ended, self._attempt.previous
@@ -139,6 +155,8 @@ class _Child:
         if ended.phase in ("finished", "stopped"):
             self._fail(held.summary.id, held.history)
         self._attempt.note("parked at", self._parent.news)
+        if ended.verdict == "needs_human" and ended.detail:
+            self._runner.tell(f"run {held.summary.id} needs a person: {ended.detail}")
         person = ended.phase in ("needs_help", "suspended")
         raise Parked(Wait(ended.ready_at, runs=_awaited(held), person=person))
 

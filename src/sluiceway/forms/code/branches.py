@@ -18,6 +18,7 @@ from sluiceway.kernel.step import Lineage
 
 _MAX_NEEDS = 32
 """Edges are only for drawing, and between two wide fan-outs there would be millions."""
+_CALLBACK = asyncio.Handle._run.__code__
 _WORD = re.compile(r"[\w./@+-]{1,80}")
 
 
@@ -52,15 +53,22 @@ class Place(NamedTuple):
 
     @staticmethod
     def of_caller(ours: int = 0) -> Place:
-        """The line of the user's code that is running. `ours` is how many frames are known to be in the way."""
+        """The line of the user's code that is running, or else the one that started this branch.
+
+        `ours` is how many frames are known to be in the way.
+        """
         frame: FrameType = sys._getframe(ours + 1)
         while is_machinery(frame.f_code.co_filename) and frame.f_back:
+            if frame.f_code is _CALLBACK and isinstance(branch := asyncio.current_task(), Branch) and branch.place:
+                return branch.place
             frame = frame.f_back
         return Place(frame.f_code.co_filename, frame.f_lineno)
 
 
 class Branch(asyncio.Task[Any]):
     """`watched` says that something has waited for it, and `stepped` that it or a branch of it has had a step."""
+
+    place: Place | None = None
 
     def __init__(self, coro: Coroutine[Any, Any, Any], scope: str, parent: Branch | None, **options: Any) -> None:
         self.scope, self.parent = scope, parent

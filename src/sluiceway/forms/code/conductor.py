@@ -125,9 +125,12 @@ class Conductor:
             job.future.cancel()
 
     def _collect(self) -> None:
-        while self._done:
-            job, result = self._done.popleft()
-            self._running.remove(job)
+        """Steps that finish together share one sync, and no result is given before it."""
+        done = [self._done.popleft() for _ in range(len(self._done))]
+        self._running.difference_update(job for job, _ in done)
+        if done:
+            self.run.flush(sync=True)
+        for job, result in done:
             self._settle(job, result)
             while job.future.cancelled() and self._draining:
                 if not (ended := self._draining.pop()).done():
@@ -180,7 +183,7 @@ class Conductor:
         self._dozing = False
 
     def _work(self, job: Job) -> None:
-        self._done.append((job, self._execute(job)))
+        self._done.append((job, self._execute(job, sync=False)))
         if self._dozing:
             self._dozing = False
             try:
@@ -188,10 +191,10 @@ class Conductor:
             except RuntimeError:
                 return  # The run was cancelled, and its loop has closed.
 
-    def _execute(self, job: Job) -> Outcome | BaseException:
+    def _execute(self, job: Job, sync: bool = True) -> Outcome | BaseException:
         if self._closed or self.halt or job.future.cancelled():
             return Unstarted()
         try:
-            return execute(self.run, job.step, job.why)
+            return execute(self.run, job.step, job.why, sync=sync)
         except BaseException as error:
             return error

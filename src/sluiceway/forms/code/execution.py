@@ -82,7 +82,7 @@ class Execution:
     ) -> Pending[T]:
         named = options.get("name")
         id = self.name(self.branch().scope, label if named is None else named)
-        return Pending(self, frame_of(id, options, self.site.secrets), build, convert)
+        return Pending(self, id, frame_of(options, self.site.secrets), build, convert)
 
     def fork(self, coro: Coroutine[Any, Any, Any], scope: str, parent: Branch | None, **options: Any) -> Branch:
         branch = Branch(coro, scope, parent, loop=self.loop, **options)
@@ -109,7 +109,7 @@ class Execution:
         else:
             scope = self.name(parent.scope, label_for(coro)) + "/"
         branch = self.fork(coro, scope, parent, **options)
-        self.unwatched[branch] = Place.of_caller()
+        self.unwatched[branch] = branch.place = Place.of_caller()
         return branch
 
     def admit(self) -> Generator[Any, None, Branch]:

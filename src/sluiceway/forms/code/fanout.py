@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from sluiceway.forms.code.branches import word_for
@@ -34,18 +33,24 @@ class Fanout(Work[list[T]]):
     async def _run(self) -> list[T]:
         execution, parent = self._execution, self._execution.branch()
         execution.conductor.widen(self._limit or 0)
-        slots = asyncio.Semaphore(self._limit) if self._limit else nullcontext()
+        slots = asyncio.Semaphore(self._limit or 1)
 
         async def one(item: Any) -> T:
-            async with slots:
-                if not isinstance(work := self._fn(item), Awaitable):
-                    raise TypeError("f.map needs an async function. For a plain one: lambda item: f.step(fn, item)")
-                return await work
+            if not hasattr(work := self._fn(item), "__await__"):
+                raise TypeError("f.map needs an async function. For a plain one: lambda item: f.step(fn, item)")
+            return await work
 
-        names = [execution.name(f"{self.id}:", _tag(item, at)) for at, item in enumerate(self._items)]
+        async def in_turn(item: Any) -> T:
+            async with slots:
+                return await one(item)
+
+        start, prefix = in_turn if self._limit else one, f"{self.id}:"
         branches = [
-            execution.fork(one(item), f"{name}/", parent) for name, item in zip(names, self._items, strict=True)
+            execution.fork(start(item), execution.name(prefix, _tag(item, at)) + "/", parent)
+            for at, item in enumerate(self._items)
         ]
+        for branch in branches:
+            branch.place = self._place
         try:
             return await asyncio.gather(*branches)
         except Exception:

@@ -42,7 +42,9 @@ class Prints:
         if (known := self._known.get(id(thing))) is None:
             known = self._known[id(thing)] = self._take(thing), captured, thing  # Held, to keep its id.
         first, before, _ = known
-        since = [[name, self._of_value(it)] for name, it in captured.items() if it is not before.get(name)]
+        if captured is before or not captured:
+            return first
+        since = [[name, self.of_argument(it)] for name, it in captured.items() if it is not before.get(name)]
         return digest("rebound", first, since) if since else first
 
     def _take(self, thing: object) -> str:
@@ -54,14 +56,12 @@ class Prints:
             return syntax.read(code).text if code else type(thing).__qualname__
 
     def of_argument(self, value: object) -> Json:
-        if type(value) is GeneratorType:
-            raise TypeError("a resume could not tell whether a generator gives the same items. Give the step a list.")
-        return self._of_value(value)
-
-    def _of_value(self, value: object) -> Json:
         try:
             return encode(value)
         except Unstorable:
+            if type(value) is GeneratorType:
+                problem = "a resume could not tell whether a generator gives the same items"
+                raise TypeError(f"{problem}. Give the step a list.") from None
             return {"$": _UNSTORED, "v": self.of(value)}
 
 
@@ -83,7 +83,8 @@ def _assigned(code: CodeType) -> frozenset[str]:
 
 
 def label_of(fn: object, anonymous: str = "step") -> str:
-    name = getattr(layers(fn)[-1], "__name__", type(fn).__name__)
+    inner = fn if type(fn) is FunctionType and not fn.__dict__ else layers(fn)[-1]
+    name = getattr(inner, "__name__", None) or type(fn).__name__
     return anonymous if name == "<lambda>" else str(name)
 
 
@@ -92,7 +93,7 @@ def function_step(
 ) -> Step:
     """The function gets copies of what can be stored. A change to the flow's own would be missed by a replay."""
     prints = execution.prints
-    placed = [prints.of_argument(value) for value in args]
+    placed = list(map(prints.of_argument, args))
     named = {name: prints.of_argument(kwargs[name]) for name in sorted(kwargs)} if kwargs else {}
 
     def act(attempt: Attempt) -> object:

@@ -92,13 +92,14 @@ class Work(Coroutine[Any, Any, T]):
 class Pending(Work[T]):
     """A step. Awaiting it again gives the same result."""
 
+    _outcome: Any = None
+    """None, then a future, or the outcome itself if it was at hand."""
+
     def __init__(
-        self, execution: Execution, frame: Frame, build: Callable[[Frame], Step], convert: Callable[[Any], T]
+        self, execution: Execution, id: str, frame: Frame, build: Callable[[Frame], Step], convert: Callable[[Any], T]
     ) -> None:
-        super().__init__(execution, frame.id)
+        Work.__init__(self, execution, id)
         self._frame, self._build, self._convert = frame, build, convert
-        self._outcome: Any = None
-        """None, then a future, or the outcome itself if it was at hand."""
 
     def gate(self, gate: Gate | Mapping[str, Any] | Callable[[T], object], why: str = "") -> Self:
         """Make the step prove its work. A callable is given the step's result, and `why` says what it wants.
@@ -147,10 +148,13 @@ class Pending(Work[T]):
         return CommandResult(**value) if value and outcome.record.kind == "shell" else value
 
 
-def frame_of(id: str, options: Options, secrets: frozenset[str]) -> Frame:
-    """Raises TypeError or ValueError for an option that is wrong. `secrets` are the flow's."""
-    if not options:
-        return Frame(id, replays_failure=True)
+_PLAIN = Frame("", replays_failure=True)
+
+
+def frame_of(options: Options, secrets: frozenset[str]) -> Frame:
+    """All of a frame but its place in the flow. Raises TypeError or ValueError. `secrets` are the flow's."""
+    if not options or options.keys() == {"name"}:
+        return _PLAIN
     for key in options.keys() - Options.__optional_keys__:
         raise TypeError(f"a step takes no `{key}`.{did_you_mean(key, sorted(Options.__optional_keys__))}")
     granted = options.get("secrets", ())
@@ -160,14 +164,12 @@ def frame_of(id: str, options: Options, secrets: frozenset[str]) -> Frame:
     timeout = None if options.get("timeout") is None else seconds(options["timeout"], "timeout")
     if timeout is not None and timeout <= 0:
         raise ValueError("`timeout` must be more than 0.")
-    return Frame(
-        id,
+    return _PLAIN._replace(
         attempts=count(options.get("max_iterations", 1), "max_iterations", 1),
         transport=count(options.get("transport_retries", 1), "transport_retries", 0),
         timeout=timeout,
         once=bool(options.get("once")),
         secrets=granted,
-        replays_failure=True,
     )
 
 
