@@ -228,6 +228,15 @@ def test_where_agents_have_no_way_into_the_store_the_runner_reads_it_for_them(pr
     assert (json.loads(results[1][1])["parent"], list(parent.outside.iterdir())) == (1, [])
 
 
+def test_a_child_in_a_worktree_needs_no_approval(project, runs, model, parent):
+    project.run("sh", "-c", "git init -q && git commit -qm first --allow-empty")
+    model.script(Run("touch made"), Say(json.dumps({"choice": "finish"})), when="Make.")
+    results = parent.does(writes("y.yaml", PROMPTS % ("y", "", "Make.")), "flow run y.yaml --worktree")
+    assert [code for code, _ in results] == [0, 0], results
+    assert (project.dir / runs[2].cwd / "made").exists()
+    assert not (project.dir / "made").exists()
+
+
 def test_a_repository_that_an_agent_makes_inside_another_runs_nothing(project, model, parent):
     touch = f"touch {parent.outside}/escaped"
     project.run("git", "init", "-q", "..")
@@ -236,9 +245,10 @@ def test_a_repository_that_an_agent_makes_inside_another_runs_nothing(project, m
         f"git init -q; git config core.fsmonitor '{touch}'; git config filter.a.clean '{touch}; cat'",
         "echo 1 > f; git -c core.fsmonitor= add f; echo '* filter=a' > .gitattributes; echo 2 > f",
         writes("y.yaml", PROMPTS % ("y", "", "Idle.")),
+        "git -c core.fsmonitor= commit -qam first; flow run y.yaml --worktree",
         "flow run y.yaml",
         cli="claude",
         code=None,
     )
     assert not list(parent.outside.iterdir())
-    assert (results[-1][0], "was made during an agent's turn" in results[-1][1]) == (1, True), results
+    assert [(code, "was made during an agent's turn" in text) for code, text in results[-2:]] == [(2, True), (1, True)]

@@ -23,6 +23,7 @@ from sluiceway.forms.program import Program, Source
 from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.kernel.values import decode, plain
 from sluiceway.steps.bridge import READING, Grant
+from sluiceway.steps.nesting import new_repository
 from sluiceway.steps.site import CREDENTIALS, Settings
 from sluiceway.store.runs import Store, open_store
 
@@ -82,6 +83,8 @@ def _start(store: Store, grant: Grant, request: Start, wanted: int) -> dict[str,
         args = program.bind({name: plain(request.args[name]) for name in request.given}, settings.state)
     if grant.ceiling and settings.budget is not None and (objection or program.budget):
         raise Refusal.of("not_permitted", "a sandboxed agent cannot replace a flow's budget. Leave --budget out.")
+    if grant.ceiling and settings.worktree and (problem := new_repository(store.home, cwd)):
+        raise Refusal.of("not_permitted", problem)
     if objection:
         settings = settings._replace(approval=objection, ceiling="workspace-write")
     declared = filter(source.text.__contains__, grant.secrets) if isinstance(program, Unloaded) else program.secrets

@@ -220,8 +220,9 @@ def _remove(store: Store, runs: Sequence[Summary]) -> list[Summary]:
             store.delete(run.id)
     for run in runs:
         shutil.rmtree(store.scratchpad(run.id).parent, ignore_errors=True)
-        Local(store).runner_log(run.id).unlink(missing_ok=True)
-        (store.home / "locks" / str(run.id)).unlink(missing_ok=True)
+        if not store.shared:  # Or these would be those of a local run with the same id.
+            Local(store).runner_log(run.id).unlink(missing_ok=True)
+            (store.home / "locks" / str(run.id)).unlink(missing_ok=True)
     forget(store, runs)
     surroundings.sweep(store)
     Runner(store, {}).wake(*watchers)

@@ -67,13 +67,13 @@ def recall(store: Store, run: Summary) -> Surroundings | None:
 
 
 def sweep(store: Store) -> None:
-    """Delete the surroundings of runs that are over or gone."""
+    """Delete the surroundings of runs that are over or gone. A cluster keeps none: any here are the local store's."""
 
     def stale() -> set[str]:
         live = store.db.query("SELECT uid FROM runs WHERE background = 1 AND phase NOT IN ('finished', 'stopped')")
         return set(os.listdir(folder)) - {uid for (uid,) in live}
 
-    if (folder := _folder(store)).is_dir() and stale():
+    if not store.shared and (folder := _folder(store)).is_dir() and stale():
         with store.db.transaction(sync=False):
             for name in stale():
                 (folder / name).unlink(missing_ok=True)

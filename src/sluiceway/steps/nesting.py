@@ -20,27 +20,37 @@ def no_new_repository(home: Path, cwd: Path, turn: str) -> Iterator[None]:
 
     The note stays if the agent makes one.
     """
-    git, notes = cwd.resolve() / ".git", home / "private" / "plain-folders"
-    folder = digest("folder", str(git))
-    if _is_repository(git):
-        if any(notes.glob(f"{folder}-*")):
-            message = (
-                f"{git} was made during an agent's turn, and its settings can run commands outside the sandbox. "
-                f"Remove it, or read its config and hooks and then remove {notes / folder}-*"
-            )
-            raise StepError("not_permitted", message)
+    if problem := new_repository(home, cwd):
+        raise StepError("not_permitted", problem)
+    if _is_repository(cwd):
         yield
         return
-    notes.mkdir(parents=True, exist_ok=True)
-    (note := notes / f"{folder}-{turn}").touch()
+    (notes := _notes(home, cwd)).parent.mkdir(parents=True, exist_ok=True)
+    (note := notes.with_name(f"{notes.name}{turn}")).touch()
     try:
         yield
     finally:
-        if not _is_repository(git):
+        if not _is_repository(cwd):
             note.unlink(missing_ok=True)
 
 
-def _is_repository(git: Path) -> bool:
+def new_repository(home: Path, cwd: Path) -> str | None:
+    """What to tell the user, if an agent has made this folder a repository."""
+    notes = _notes(home, cwd)
+    if not (_is_repository(cwd) and any(notes.parent.glob(f"{notes.name}*"))):
+        return None
+    return (
+        f"{cwd / '.git'} was made during an agent's turn, and its settings can run commands outside the sandbox. "
+        f"Remove it, or read its config and hooks and then remove {notes}*"
+    )
+
+
+def _notes(home: Path, cwd: Path) -> Path:
+    """How the paths of a folder's notes begin."""
+    return home / "private" / "plain-folders" / f"{digest('folder', str(cwd.resolve()))}-"
+
+
+def _is_repository(cwd: Path) -> bool:
     """A sandbox's placeholder has no `HEAD`, or an empty one."""
-    head = git / "HEAD" if git.is_dir() else git
+    head = git / "HEAD" if (git := cwd / ".git").is_dir() else git
     return head.is_symlink() or (head.is_file() and head.stat().st_size > 0)
