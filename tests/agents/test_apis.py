@@ -3,6 +3,7 @@
 import pytest
 
 from support.model_server import KEY, USAGE, Answer, Fail, Say
+from support.project import eventually
 
 MODELS = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-5.5"}
 MOOD = {"type": "object", "properties": {"mood": {"enum": ["good", "bad"]}}, "required": ["mood"]}
@@ -74,3 +75,17 @@ def test_a_limit_that_never_lifts_is_not_waited_on_for_ever(repo, model):
 
     assert "[rate_limited]" in repo.flow("run", repo.steps(ask("openai")), code=1).stderr
     assert len(model.requests) == 25
+
+
+@pytest.mark.parametrize("how", ["wake", "resume"])
+def test_a_wait_for_a_quota_can_be_cut_short(repo, model, how):
+    model.script(Fail(429, retry_after=86400), Say("hello"))
+    runner = repo.spawn("run", repo.steps(ask("openai")))
+    eventually(lambda: model.requests and repo.show()["step"]["ask"]["status"] == "waiting")
+    if how == "resume":
+        runner.terminate()
+        runner.wait()
+
+    repo.spawn(how, 1)
+
+    eventually(lambda: repo.show()["verdict"] == "success")

@@ -105,7 +105,7 @@ def test_what_a_killed_attempt_used_is_counted_once_when_its_conversation_goes_o
     assert not repo.processes()
 
 
-@pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])
+@pytest.mark.parametrize(("cli", "mode"), [("claude", "workspace-write"), ("codex", "yolo")], indirect=["cli"])
 def test_an_agent_does_not_go_on_spending_after_its_runner_is_killed(repo, model, cli, mode):
     model.otherwise = Run("sleep 0.1")
     runner = repo.spawn("run", repo.steps(agent(cli, mode=mode)))
