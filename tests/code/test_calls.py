@@ -337,6 +337,13 @@ def test_a_flow_runs_from_plain_and_async_python_and_inside_another(world):
         greeting.run(name="a", time=2)
 
 
+def test_a_resume_from_another_folder_says_so(world, tmp_path, monkeypatch, caplog):
+    greeting.run("a")
+    monkeypatch.chdir(tmp_path)
+    assert greeting.resume(1).ok
+    assert "cwd_differs" in caplog.text
+
+
 def test_cancelling_an_async_run_stops_its_process_and_leaves_it_resumable(world, tmp_path):
     @flow
     async def slow(f):

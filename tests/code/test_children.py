@@ -91,6 +91,8 @@ def test_new_input_gets_a_new_child_and_the_old_one_is_stopped(project):
     project.flow("resume", 1, code=3)
     assert [question["text"] for question in project.show()["questions"]] == ["new"]
     assert project.show(2)["verdict"] == "canceled"
+    parent(project, "return await f.dispatch('asks.py', {'word': 'old'})")
+    assert "flow answer 4 " in project.flow("resume", 1, code=3).stderr
 
 
 def test_a_child_that_an_edit_takes_out_is_stopped(project):

@@ -8,7 +8,8 @@ from sluiceway import flow
 from support.world import history, step, work
 
 
-def test_a_variable_that_a_steps_function_captures_counts_each_time(world):
+@pytest.mark.parametrize("through_a_helper", [False, True])
+def test_a_variable_that_a_steps_function_captures_counts_each_time(world, through_a_helper):
     def over(labels):
         @flow
         async def loop(f):
@@ -17,7 +18,7 @@ def test_a_variable_that_a_steps_function_captures_counts_each_time(world):
 
             found = []
             for label in labels:  # noqa: B007
-                found.append(await f.step(now))
+                found.append(await f.step((lambda: now().strip()) if through_a_helper else now))
             return found
 
         return loop
@@ -166,4 +167,20 @@ def test_once_steps_that_an_edit_renumbers_have_each_effect_once(world, together
     assert posting(after.split(), together).resume(1).ok
     assert world.ran() == added.split()
     assert posting(after.split(), together).resume(1).ok
+    assert world.ran() == []
+
+
+def test_a_captured_variable_that_is_given_an_equal_value_has_not_changed(world):
+    @flow
+    async def polling(f):
+        def report():
+            return work(status)
+
+        for _ in range(2):
+            status = await f.step(lambda: "still pending")
+            await f.step(report)
+
+    polling.run()
+    world.ran()
+    assert polling.resume(1).ok
     assert world.ran() == []

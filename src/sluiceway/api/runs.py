@@ -61,6 +61,9 @@ class Runs:
                     message = f"run {run} is of the flow {held.summary.flow}, not of {program.name}."
                     raise Refusal.of("invalid_invocation", message)
                 _, warnings = resuming.prepare(runner, held, resuming.Changes(redo, keep, values), program)
+                if (began := Path(held.summary.cwd)) != Path.cwd():
+                    message = f"run {run}'s commands run in {began}, but its Python code now runs in {Path.cwd()}."
+                    warnings.append(Diagnostic("cwd_differs", message, "warning"))
                 return self._drive(runner, held, program, warnings)
 
     def answer(self, run: int, answer: bool | str, question: str | None, note: str, by: str | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from sluiceway.control.driving import INBOX_SECONDS, standing_order
@@ -46,7 +47,8 @@ class _Child:
     def see_through(self, flow: str) -> Any:
         attempt = self._attempt
         spent = sum(it.end.reason in _SPENT for it in attempt.log.attempts if it.end)
-        origin = digest("child", attempt.idempotency_key, spent)
+        edits = sum(before.start.key != after.start.key for before, after in pairwise(attempt.log.attempts))
+        origin = digest("child", attempt.idempotency_key, spent + edits)  # An edit that is undone has a new child too.
         found = self._store.find(origin)
         child = found.id if found else self._create(flow, origin)
         if attempt.log.attempts[-1].notes.get("child") != child:

@@ -34,18 +34,28 @@ class Prints:
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._prints = Fingerprints(roots)
-        self._known: dict[int, tuple[str, Mapping[str, object], object]] = {}
+        self._known: dict[int, tuple[str, object]] = {}
+        self._captures: dict[FunctionType, Mapping[str, object]] = {}
 
     def of(self, thing: object) -> str:
-        """A variable that a function captures may have been given another value since, and that counts."""
-        captured = _captured(thing)
         if (known := self._known.get(id(thing))) is None:
-            known = self._known[id(thing)] = self._take(thing), captured, thing  # Held, to keep its id.
-        first, before, _ = known
-        if captured is before or not captured:
-            return first
-        since = [[name, self.of_argument(it)] for name, it in captured.items() if it is not before.get(name)]
-        return digest("rebound", first, since) if since else first
+            known = self._known[id(thing)] = self._take(thing), thing  # Held, to keep its id.
+        if type(thing) is FunctionType and thing.__closure__ and (rebound := self._rebound(thing)):
+            return digest("rebound", known[0], rebound)
+        return known[0]
+
+    def _rebound(self, fn: FunctionType) -> list[Json]:
+        """The variables of a function, and of those that it captures, that have been given other values since."""
+        functions, found = [fn], []
+        for each in functions:
+            captured = _captured(each)
+            before = self._captures.setdefault(each, captured)
+            for name, value in captured.items():
+                if type(value) is FunctionType and value not in functions:
+                    functions.append(value)
+                if value is not (old := before.get(name)) and (new := self._take(value)) != self._take(old):
+                    found.append([name, new])
+        return found
 
     def _take(self, thing: object) -> str:
         try:
@@ -65,12 +75,10 @@ class Prints:
             return {"$": _UNSTORED, "v": self.of(value)}
 
 
-def _captured(fn: object) -> dict[str, object]:
+def _captured(fn: FunctionType) -> dict[str, object]:
     """The variables around a function that it does not set itself."""
-    if type(fn) is not FunctionType or not fn.__closure__:
-        return {}
     found, own = {}, _assigned(fn.__code__)
-    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__, strict=True):
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
             if name not in own:
                 found[name] = cell.cell_contents
