@@ -3,14 +3,15 @@ folder, where it can see neither the submitter's files nor another worker's."""
 
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import pairwise
 
 import psutil
 import pytest
 
+from sluiceway.store.shared import open_shared
 from support.project import FLOW, Project, eventually, require
-from support.servers import database, postgres, temporal  # noqa: F401
+from support.serving import database, postgres, temporal  # noqa: F401
 
 
 class Host:
@@ -110,6 +111,12 @@ class Cluster(Project):
 
     def until(self, run, phase):
         eventually(lambda: self.show(run)["phase"] == phase)
+
+    def logs(self, line):
+        """Wait until run 1 has logged this."""
+        with closing(open_shared(self.home, self.env)) as store:
+            eventually(lambda: line in self.out() or ((run := store.get(1)) and run.over))
+        assert line in self.out(), self.flow("show", 1).stdout
 
 
 @pytest.fixture

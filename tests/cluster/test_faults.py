@@ -17,7 +17,7 @@ def stuck_on_a(cluster, **options):
     """A run is in its second step on worker a, and worker b is idle."""
     (first,) = cluster.workers("a", **options)
     cluster.start(cluster.chain(cluster.note("first"), cluster.held("slow", on="a"), cluster.note("last")))
-    eventually(lambda: "slow a" in cluster.out())
+    cluster.logs("slow a")
     cluster.workers("b", **options)
     return first
 
@@ -54,7 +54,7 @@ def test_a_runner_that_wakes_spares_its_successor_on_the_same_host(cluster):
     eventually(cluster.out)
     cluster.workers("b", apart=False)
     first.signal_all(signal.SIGSTOP)
-    eventually(lambda: "slow b" in cluster.out())
+    cluster.logs("slow b")
     first.signal_all(signal.SIGCONT)
     eventually(lambda: "its runner ended" in first.log.read_text())
     cluster.release()

@@ -1,6 +1,7 @@
 """The commands do in a cluster what they do on one machine."""
 
 import signal
+import sys
 
 import pytest
 
@@ -105,6 +106,34 @@ def test_a_parent_that_waits_for_its_children_holds_no_slot(cluster):
     assert cluster.out() == ["child a"] and cluster.show(2)["parent"] == 1
 
 
+def test_a_step_that_blocks_on_its_children_lends_its_slot(cluster):
+    cluster.workers("a", options=["--concurrency", "1"])
+    cluster.steps(cluster.note("child"), name="child.json")
+    cluster.flow(
+        "run", cluster.steps(cluster.note("parent", "flow start child.json && flow wait 2 && flow run child.json"))
+    )
+    assert cluster.out() == ["parent a", "child a", "child a"]
+
+
+def test_a_run_that_is_woken_again_and_again_keeps_a_short_history(cluster):
+    cluster.workers("a")
+    cluster.write("nap.yaml", "flow: {name: nap}\nnap: {start: true, wait: 1h, run: 'true', transitions: [{go: nap}]}")
+    cluster.start("nap.yaml")
+    script = """
+        from sluiceway.control.cluster.temporal import Temporal, call
+        from sluiceway.store.runs import open_store
+
+        store, lengths = open_store(), [0, 0]
+        while lengths[-1] >= lengths[-2] and lengths[-1] < 1000:
+            Temporal(store).wake(1)
+            described = call(lambda client: client.get_workflow_handle(f"sluiceway/{store.db.uid}/1").describe())
+            lengths.append(described.history_length)
+        print(max(lengths))
+    """
+    assert int(cluster.run(sys.executable, cluster.write("wake.py", script)).stdout) < 1000
+    assert cluster.show(1)["phase"] == "waiting"
+
+
 def test_orders_reach_a_run_on_a_worker(cluster):
     cluster.workers("a")
     following = cluster.spawn("run", cluster.chain(cluster.held("slow"), cluster.note("next")))
@@ -134,14 +163,15 @@ def test_a_run_waits_for_a_worker_of_its_own_queue(cluster):
 def test_schedules_and_events_start_runs_on_workers(cluster):
     cluster.workers("a", "b")
     cluster.flow("schedule", "add", cluster.steps(cluster.held("tick")), "--cron", "@yearly")
-    cluster.flow("schedule", "now", 1)
+    cluster.flow("schedule", "fire", 1)
     eventually(cluster.out)
-    cluster.flow("schedule", "now", 1)
+    cluster.flow("schedule", "fire", 1)
     eventually(lambda: "was not over" in cluster.flow("schedule", "list").stdout)
     cluster.release()
     cluster.flow("wait", 1)
     trigger = {"id": "opened", "executor": "local", "eventType": "ticket", "dedupeKeyTemplate": "{{payload.id}}"}
     cluster.steps(cluster.note("event"), name="flows/triage.json", triggers=[trigger])
+    cluster.write("flows/flows.json", '{"executors": ["local"]}')
     for _ in range(2):
         cluster.flow("emit", "ticket", "--payload", '{"id": 7}', env={"FLOW_PATH": str(cluster.dir / "flows")})
     cluster.flow("wait", 2)

@@ -14,6 +14,7 @@ AGENT = """\
 echo relayflows-agent-cli-v1
 read -r request || exit 0
 echo relayflows-agent-cli-v1-execute
+OUT=$(dirname "$0") HOST=$(basename "$HOME")
 echo "$FLOW_STEP $HOST" >> "$OUT/log"
 . "$OUT/agent.sh"
 """
@@ -29,7 +30,8 @@ def agent(cluster, script, **more):
 def test_an_agents_edits_and_commits_are_carried_to_the_next_worker(cluster):
     cluster.write("app.txt", "one\n")
     cluster.write(".gitignore", ".env\n")
-    edit = agent(cluster, "echo two >> app.txt; git commit -qm Edit app.txt; echo new > new.txt; echo done")
+    commit = "git -c user.name=a -c user.email=a@example.com commit -qm Edit app.txt"
+    edit = agent(cluster, f"echo two >> app.txt; {commit}; echo new > new.txt; echo done")
     look = "git status --porcelain -b; git log --format=%s; cat app.txt new.txt mine.txt; ls -A | grep -c env; true"
     flow = cluster.chain(edit, cluster.held("slow", on="a"), cluster.note("look", look))
     remote = cluster.share()
@@ -38,7 +40,7 @@ def test_an_agents_edits_and_commits_are_carried_to_the_next_worker(cluster):
     cluster.run("sh", "-c", "echo staged > staged.txt; git add staged.txt")
     (first,) = cluster.workers("a")
     cluster.start(flow)
-    eventually(lambda: "slow a" in cluster.out())
+    cluster.logs("slow a")
     cluster.workers("b")
     first.kill()
     cluster.flow("wait", 1)
@@ -54,6 +56,7 @@ def test_an_agents_edits_and_commits_are_carried_to_the_next_worker(cluster):
     assert (cluster.read("app.txt"), cluster.read("new.txt")) == ("one\ntwo\n", "new\n")
     cluster.flow("delete", 1)
     assert cluster.run("git", "-C", remote, "for-each-ref").stdout == ""
+    eventually(lambda: not list(cluster.hosts["b"].work.glob("*/*")))
 
 
 def test_an_attempt_that_died_with_its_host_starts_again_from_clean_files(cluster):
@@ -62,7 +65,7 @@ def test_an_attempt_that_died_with_its_host_starts_again_from_clean_files(cluste
     cluster.share()
     (first,) = cluster.workers("a")
     cluster.start(flow)
-    eventually(lambda: "edit a" in cluster.out())
+    cluster.logs("edit a")
     cluster.workers("b")
     first.kill()
     cluster.flow("wait", 1)
@@ -98,20 +101,20 @@ def test_a_state_machine_keeps_its_turn_and_its_scratchpad_on_another_worker(clu
         flow: {{name: notes, cli: {program}}}
         write: {{start: true, prompt: Write., transitions: [{{go: check}}]}}
         check:
-          run: '[ $HOST = b ] || {{ touch "$OUT/held"; sleep 100; }}; grep notes "$FLOW_SCRATCHPAD"'
+          run: '[ $HOST = b ] || {{ echo held >> "$OUT/log"; sleep 100; }}; grep notes "$FLOW_SCRATCHPAD"'
           transitions: [{{go: done}}]
         done: {{end: true}}
     """
     cluster.write("notes.yaml", machine)
     (first,) = cluster.workers("a")
     assert "FLOW_WORKSPACE_REMOTE is not set" in cluster.flow("start", "notes.yaml").stderr
-    eventually((cluster.root / "out" / "held").exists)
+    cluster.logs("held")
     cluster.workers("b")
     for said in ("draining", "cutting"):
         first.worker().terminate()
         eventually(lambda: said in first.log.read_text())  # noqa: B023
     cluster.flow("wait", 1)
-    assert len(cluster.out()) == 1
+    assert cluster.out()[1:] == ["held"]
 
 
 def test_a_remote_that_cannot_be_used_is_refused_before_the_run_starts(cluster):

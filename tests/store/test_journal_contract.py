@@ -14,7 +14,7 @@ from sluiceway.store.jsonl import JsonlJournal
 from sluiceway.store.postgres import Postgres
 from sluiceway.store.runs import open_store
 from sluiceway.store.shared import SharedStore
-from support.servers import database, postgres  # noqa: F401
+from support.serving import database, postgres  # noqa: F401
 
 BEGAN = r.Began(1.0, "source", {})
 

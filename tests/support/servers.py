@@ -12,7 +12,6 @@ from pathlib import Path
 
 import psutil
 import psycopg
-import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,7 +42,10 @@ class Server:
 
     def start(self):
         with open(self.folder / "log", "ab") as log:
-            self.process = subprocess.Popen(self.argv(), stdout=log, stderr=log, cwd=self.folder, user=self.user)
+            env = {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
+            self.process = subprocess.Popen(
+                self.argv(), env=env, stdout=log, stderr=log, cwd=self.folder, user=self.user
+            )
         deadline = time.monotonic() + 90
         while not self.ready():
             assert self.process.poll() is None and time.monotonic() < deadline, (self.folder / "log").read_text()
@@ -140,27 +142,3 @@ class Temporal(Server):
         with socket.socket() as probe:
             listening = probe.connect_ex(("127.0.0.1", self.port)) == 0
         return listening and self.cli("operator", "namespace", "describe", "-n", "default").returncode == 0
-
-
-def serving(server):
-    try:
-        made = server()
-    except Missing as missing:
-        pytest.skip(str(missing))
-    with made:
-        yield made
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    yield from serving(Postgres)
-
-
-@pytest.fixture(scope="session")
-def temporal():
-    yield from serving(Temporal)
-
-
-@pytest.fixture
-def database(postgres):
-    return postgres.new_database()

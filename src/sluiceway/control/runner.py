@@ -22,7 +22,7 @@ from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.clock import Clock
 from sluiceway.kernel.errors import Diagnostic, Interrupted, Refusal
 from sluiceway.kernel.history import History
-from sluiceway.kernel.records import Began, Directed, Ended, Output, Record
+from sluiceway.kernel.records import Began, Directed, Ended, Marked, Output, Record
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.values import decode, encode
 from sluiceway.kernel.waiting import Parked, Wait
@@ -141,6 +141,8 @@ class Runner(NamedTuple):
 
             began = repack(held.began, began, program.source, Path(held.summary.cwd), secrets)
         records: list[Record] = [began]
+        if held.history.throttled_until > began.at:  # Whoever resumes a run does not mean it to wait out a quota.
+            records.insert(0, Marked("unthrottled", None, began.at))
         records += [directive._replace(value=encode(directive.value, secrets.mask)) for directive in directives]
         held.journal.append(records, sync=True)
         for record in records:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 SETTINGS = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_ADDRESS")
 REMOTE = "FLOW_WORKSPACE_REMOTE"
+LOAN = "FLOW_WORKER_LOAN"
+"""Names the file by which a run's commands lend its slot on a worker."""
 MAX_SCRATCHPAD = 16 * 2**20
 
 
@@ -71,6 +74,12 @@ class SharedStore(Store):
             pad.fetch(">")
         return pad.path
 
+    def drop_scratchpads(self) -> None:
+        """Remove this host's copies of those whose runs have been deleted."""
+        here = [int(folder.name.removeprefix("agent-")) for folder in _scratchpads(self).glob("agent-*[0-9]")]
+        for (run,) in self.db.query("SELECT unnest(CAST(? AS BIGINT[])) EXCEPT SELECT id FROM runs", (here,)):
+            _Scratchpad(self, run).drop()
+
     def _journal(self, run: int, lease: Lease, epoch: int) -> SqlJournal:
         return _SharedJournal(self, run, lease, epoch)
 
@@ -78,12 +87,16 @@ class SharedStore(Store):
         return self.db.name
 
 
+def _scratchpads(store: SharedStore) -> Path:
+    return store.home / "scratchpads" / store.db.uid
+
+
 class _Scratchpad:
     """A run's scratchpad on this host. A file beside its folder has the version that it was last in step with."""
 
     def __init__(self, store: SharedStore, run: int) -> None:
         self._db, self._run = store.db, run
-        self.path = store.home / "scratchpads" / store.db.uid / f"agent-{run}" / "scratchpad.md"
+        self.path = _scratchpads(store) / f"agent-{run}" / "scratchpad.md"
         self._version = self.path.parent.with_suffix(".version")
         self._sent: bytes | None = None
 
@@ -94,6 +107,10 @@ class _Scratchpad:
         for version, content in self._db.query(sql, (self._run, ours)):
             replace_file(self.path, content)
             replace_file(self._version, str(version))
+
+    def drop(self) -> None:
+        self._version.unlink(missing_ok=True)
+        shutil.rmtree(self.path.parent, ignore_errors=True)
 
     def changes(self, version: int) -> list[Statement]:
         try:  # An agent could leave a link here, to have us publish a file that it cannot read.

@@ -24,13 +24,14 @@ def run(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int | Non
 
         return start_and_wait(runner, launch, options)
 
-    if runner.submits:
+    if runner.submits and launch.parent is None:  # A step of a run is on a worker already.
         from sluiceway.cli.following import run_on_workers
 
         return run_on_workers(runner, launch, options["as_json"])
 
     from sluiceway.cli.foreground import drive_here
 
+    runner = runner._replace(submits=False)
     warnings = runner.approve(launch.program, launch.cwd, launch.settings)
     created = runner.create(launch)
     try:

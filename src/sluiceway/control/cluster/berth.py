@@ -9,7 +9,9 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import time
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
 from sluiceway.control.driving import conclude
@@ -21,8 +23,11 @@ from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import Refusal
 from sluiceway.kernel.records import Output
 from sluiceway.kernel.run import Run
+from sluiceway.steps.workspace.shadow import Shadow
 from sluiceway.store.files import replace_file
 from sluiceway.store.shared import REMOTE, SharedStore
+
+_CHECKPOINT = "checkpoint.json"
 
 
 def folder_of(store: SharedStore, env: Mapping[str, str]) -> Path:
@@ -39,17 +44,27 @@ def prepare_host(store: SharedStore, env: Mapping[str, str]) -> None:
 
 
 def tidy(store: SharedStore, env: Mapping[str, str]) -> None:
-    """Remove the folders of runs that have been deleted."""
-    if here := [int(path.name) for path in folder_of(store, env).glob("*") if path.name.isdecimal()]:
-        for (run,) in store.db.query("SELECT unnest(CAST(? AS BIGINT[])) EXCEPT SELECT id FROM runs", (here,)):
-            shutil.rmtree(folder_of(store, env) / str(run), ignore_errors=True)
+    """Remove what this host has of runs that were deleted, and the checkouts of those that have succeeded."""
+    top = folder_of(store, env)
+    here = [path.name for path in top.glob("*")]
+    gone = [uid for (uid,) in store.db.query("SELECT unnest(CAST(? AS TEXT[])) EXCEPT SELECT uid FROM runs", (here,))]
+    Shadow(store.home).forget(gone)
+    for uid in gone:
+        shutil.rmtree(top / uid, ignore_errors=True)
+    carried = [record.parent.name for record in top.glob(f"*/{_CHECKPOINT}")]
+    for run in store.select("uid = ANY(?) AND verdict = 'success' AND updated < ?", (carried, time.time() - 60)):
+        if journal := store.own(run.id):  # So that it is not resumed meanwhile.
+            with closing(journal):
+                (top / run.uid / _CHECKPOINT).unlink(missing_ok=True)
+                shutil.rmtree(top / run.uid, ignore_errors=True)
+    store.drop_scratchpads()
 
 
 class Berth:
     def __init__(self, store: SharedStore, held: Held, env: Mapping[str, str]) -> None:
         self._store, self._held, self._env = store, held, env
         self._run = Run(held.journal, held.history, uid=held.summary.uid)
-        self._folder = folder_of(store, env) / str(held.summary.id)
+        self._folder = folder_of(store, env) / held.summary.uid
         self._workspace = held.began.settings["workspace"]
         # With no remote, a worker that has the flow's own folder works there, as one machine would.
         self._in_place = not self._workspace and os.path.isdir(held.summary.cwd) and os.path.isfile(held.summary.path)
@@ -86,7 +101,7 @@ class Berth:
             message = f"its files are at a remote, and the worker on {os.uname().nodename} has no {REMOTE}. Set it."
             raise Refusal.of("workspace_unavailable", message)
         root = self._local(self._workspace["root"])
-        porter = Porter(self._store, self._held, self._env[REMOTE], root, self._folder / "checkpoint.json")
+        porter = Porter(self._store, self._held, self._env[REMOTE], root, self._folder / _CHECKPOINT)
         porter.settle(self._run, self._write_sources)
 
     def _write_sources(self, carried: Mapping[str, str]) -> dict[str, str]:

@@ -12,14 +12,15 @@ from sluiceway.control.runner import Runner
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import Summary
 
-_NAP_SECONDS = 3.0
+_NAP_SECONDS = 4.0
+_LATE_SECONDS = 2.0
 _AGAIN_SECONDS = 30.0
 
 
 class Rounds:
     def __init__(self, temporal: Temporal, tell: Callable[[str], None]) -> None:
         self._temporal, self._store, self._tell = temporal, temporal.store, tell
-        self._seen: dict[tuple[int, float], float | None] = {}
+        self._seen: dict[tuple[int, float], float] = {}
         """The runs that were due and had no runner, by id and time of change, with when we last summoned them."""
 
     def look(self) -> float:
@@ -30,9 +31,8 @@ class Rounds:
         seen, self._seen = self._seen, {}
         for run in readiness.stirring(store, now):
             try:
-                if readiness.due(store, run, now) and not store.owned(run.id):
-                    key = run.id, run.updated
-                    self._seen[key] = self._summon(run, seen[key], now) if key in seen else None
+                if now > run.updated + _LATE_SECONDS and readiness.due(store, run, now) and not store.owned(run.id):
+                    self._seen[run.id, run.updated] = self._summon(run, seen.get((run.id, run.updated)), now)
             except Unreachable:
                 break
             except (StoreError, Refusal) as error:  # One damaged journal must not hold up the other runs.

@@ -12,7 +12,9 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from sluiceway.control.attend import PATIENCE, attend
 from sluiceway.control.cluster.berth import Berth
@@ -21,7 +23,7 @@ from sluiceway.kernel.errors import StoreError
 from sluiceway.kernel.run import Run
 from sluiceway.store.postgres import SILENCE_SECONDS
 from sluiceway.store.runs import default_home
-from sluiceway.store.shared import open_shared
+from sluiceway.store.shared import LOAN, open_shared
 
 GO_ON, DRAIN, QUIT = b".", b"d", b"q"
 
@@ -30,9 +32,11 @@ _PRELOADED = ("control.cluster.runners", "forms.stepfile.program", "forms.stepfi
 
 
 class Runners:
-    def __init__(self) -> None:
+    def __init__(self, loans: Path) -> None:
+        self._loans = loans
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(["__main__", "psutil", *(f"sluiceway.{name}" for name in _PRELOADED)])
+        forkserver.ensure_running()
         self._lines: set[Connection] = set()
         self._order = GO_ON
 
@@ -40,7 +44,8 @@ class Runners:
         """Give a run a runner. Gives its exit code."""
         loop, exited = asyncio.get_running_loop(), asyncio.Event()
         theirs, ours = self._context.Pipe(duplex=False)
-        process = self._context.Process(target=_run, args=(run, theirs))
+        loan = self._loans / str(run)
+        process = self._context.Process(target=_run, args=(run, theirs, loan))
         with ours:
             with theirs:
                 process.start()
@@ -53,6 +58,7 @@ class Runners:
                     await asyncio.wait_for(exited.wait(), _PULSE_SECONDS)
             loop.remove_reader(process.sentinel)
             self._lines.remove(ours)
+        loan.unlink(missing_ok=True)
         process.join()
         code = process.exitcode or 0
         process.close()
@@ -68,7 +74,8 @@ class Runners:
             line.send_bytes(self._order)
 
 
-def _run(run: int, line: Connection) -> None:
+def _run(run: int, line: Connection, loan: Path) -> None:
+    os.environ[LOAN] = str(loan)
     os.setsid()  # Ctrl-C is for the worker.
     os.set_inheritable(line.fileno(), False)
     multiprocessing.set_start_method(None, force=True)  # How we were started is nothing to the flow's own Python.

@@ -15,12 +15,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.steps.extras import how_to_install
 from sluiceway.store.runs import Store, Summary
-from sluiceway.store.shared import SharedStore
+from sluiceway.store.shared import LOAN, SharedStore
 
 try:
     from temporalio.api.enums.v1 import TaskQueueType
@@ -61,7 +62,10 @@ class Temporal:
         self._tell(lambda: self.begin_rounds(wake=True))
 
     def revive(self) -> None:
-        """Nothing of ours runs between workers."""
+        """Whoever waits for a run calls this again and again. On a worker, it frees a slot for that run."""
+        if loan := os.environ.get(LOAN):
+            with suppress(OSError):
+                Path(loan).touch()
 
     def shutdown(self) -> None:
         """Workers are stopped by whoever started them."""

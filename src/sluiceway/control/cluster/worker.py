@@ -9,11 +9,12 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
+import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 
 from temporalio import activity
 from temporalio import worker as sdk
@@ -23,9 +24,10 @@ from sluiceway.control import readiness
 from sluiceway.control.cluster import berth, workflows
 from sluiceway.control.cluster.rounds import Rounds
 from sluiceway.control.cluster.runners import DRAIN, QUIT, Runners
-from sluiceway.control.cluster.temporal import ROUNDS, Temporal, Unreachable, connect, promptly, queue_of
+from sluiceway.control.cluster.slots import Slots
+from sluiceway.control.cluster.temporal import ROUNDS, Temporal, connect, promptly, queue_of
 from sluiceway.control.deaths import Deaths
-from sluiceway.kernel.errors import StoreError
+from sluiceway.kernel.errors import SluicewayError
 from sluiceway.store.runs import open_store
 from sluiceway.store.shared import SharedStore
 
@@ -34,44 +36,65 @@ _WATCH_SECONDS = 0.25
 _UPKEEP_SECONDS = 10.0
 
 
-class Worker:
-    def __init__(self, store: SharedStore, concurrency: int, tell: Callable[[str], None]) -> None:
-        self._store, self._concurrency, self._tell = store, concurrency, tell
-        self._queue, self._temporal = queue_of(os.environ), Temporal(store)
-        self._rounds = Rounds(self._temporal, tell)
-        self._runners, self._deaths = Runners(), Deaths(store)
-        self._slots = asyncio.Semaphore(concurrency)  # A runner can outlast the activity that started it.
-        self._draining = asyncio.Event()
-        self._errands: set[asyncio.Task[None]] = set()
+async def serve(store: SharedStore, concurrency: int, tell: Callable[[str], None]) -> None:
+    """Work until a signal, and then until the steps that are running have finished."""
+    queue, temporal = queue_of(os.environ), Temporal(store)
+    berth.prepare_host(store, os.environ)
+    open_store(store.home).close()  # An agent's `flow` is not let near our store, and cannot make one of its own.
+    client = await promptly(connect())
 
-    async def serve(self) -> None:
-        """Work until a signal, and then until the steps that are running have finished."""
-        berth.prepare_host(self._store, os.environ)
-        open_store(self._store.home).close()  # An agent's `flow` is not let near ours, and cannot make its own.
-        client = await promptly(connect())
-        await asyncio.to_thread(self._temporal.begin_rounds)
+    def poll(name: str, workflow: type, work: Callable[..., object], slots: Slots | None) -> sdk.Worker:
+        few, one = sdk.FixedSizeSlotSupplier(4), sdk.PollerBehaviorSimpleMaximum(1)
+        return sdk.Worker(
+            client,
+            task_queue=temporal.task_queue(name),
+            workflows=[workflow],
+            activities=[work],
+            tuner=sdk.WorkerTuner.create_composite(
+                activity_supplier=slots or few, workflow_supplier=few, local_activity_supplier=few, nexus_supplier=few
+            ),
+            # Each poll that a frozen worker has open, and each history in a dead one's cache, would delay a takeover.
+            workflow_task_poller_behavior=one,
+            activity_task_poller_behavior=one,
+            max_cached_workflows=0,
+            max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
+            graceful_shutdown_timeout=timedelta(days=365),
+        )
+
+    await asyncio.to_thread(temporal.begin_rounds)
+    with tempfile.TemporaryDirectory(prefix="loans-", dir=store.home) as loans:
+        worker = _Worker(temporal, Runners(Path(loans)), tell)
+        pollers = (
+            poll(queue, workflows.Run, worker.drive, Slots(concurrency, Path(loans))),
+            poll(ROUNDS, workflows.Rounds, worker.look, None),
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._drain)
+            asyncio.get_running_loop().add_signal_handler(number, worker.drain)
+        async with asyncio.TaskGroup() as tasks:
+            for poller in pollers:
+                tasks.create_task(poller.run())
+            tell(f"worker ready on queue {queue}, for {concurrency} runs at once")
+            await worker.keep_house()
+            await asyncio.gather(*(poller.shutdown() for poller in pollers), *worker.errands)
 
-        def poll(queue: str, work: Callable[..., Awaitable[object]], workflow: type, slots: int) -> sdk.Worker:
-            return sdk.Worker(
-                client, task_queue=self._temporal.task_queue(queue), workflows=[workflow], activities=[work],
-                workflow_task_executor=ThreadPoolExecutor(1), max_concurrent_activities=slots,
-                max_cached_workflows=0,  # Histories are short, and a dead worker's cache would hold its runs up.
-                max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
-                graceful_shutdown_timeout=timedelta(days=365),
-            )  # fmt: skip
 
-        runs = poll(self._queue, self.drive, workflows.Run, self._concurrency)
-        async with runs, poll(ROUNDS, self.look, workflows.Rounds, 1):
-            self._tell(f"worker ready on queue {self._queue}, for {self._concurrency} runs at once")
-            while not self._draining.is_set():
-                with suppress(Unreachable, StoreError):
-                    await asyncio.to_thread(berth.tidy, self._store, os.environ)
-                    await asyncio.to_thread(self._temporal.begin_rounds)  # Temporal may have lost them.
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._draining.wait(), _UPKEEP_SECONDS)
-        await asyncio.gather(*self._errands)
+class _Worker:
+    def __init__(self, temporal: Temporal, runners: Runners, tell: Callable[[str], None]) -> None:
+        self._temporal, self._store, self._runners, self._tell = temporal, temporal.store, runners, tell
+        self._rounds, self._deaths = Rounds(temporal, tell), Deaths(temporal.store)
+        self._draining = asyncio.Event()
+        self.errands: set[asyncio.Task[None]] = set()
+        """One for each runner, which can outlast the activity that started it."""
+
+    async def keep_house(self) -> None:
+        """Returns once the worker is draining."""
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._draining.wait(), _UPKEEP_SECONDS)
+                return
+            with suppress(SluicewayError, OSError):
+                await asyncio.to_thread(self._temporal.begin_rounds)  # Temporal may have lost them.
+                await asyncio.to_thread(berth.tidy, self._store, os.environ)
 
     @activity.defn(name="drive")
     async def drive(self, run: int) -> float | None:
@@ -86,8 +109,8 @@ class Worker:
                 if owned or self._deaths.until(run) > time.time():
                     await asyncio.sleep(_WATCH_SECONDS)
                 else:
-                    self._errands.add(errand := asyncio.create_task(self._attend(run)))
-                    errand.add_done_callback(self._errands.discard)
+                    self.errands.add(errand := asyncio.create_task(self._attend(run)))
+                    errand.add_done_callback(self.errands.discard)
                     await asyncio.shield(errand)
 
     @activity.defn(name="look")
@@ -104,15 +127,11 @@ class Worker:
         return False, False, nap if nap > 0 else None
 
     async def _attend(self, run: int) -> None:
-        async with self._slots:
-            if self._draining.is_set():
-                return
-            code = await self._runners.attend(run)
-        if code:
+        if code := await self._runners.attend(run):
             self._tell(f"run {run}: its runner ended with code {code}")
         await asyncio.to_thread(self._deaths.note, run, code, f"the output of the worker on {os.uname().nodename}")
 
-    def _drain(self) -> None:
+    def drain(self) -> None:
         if self._draining.is_set():
             self._tell("cutting the running steps short")
             self._runners.order(QUIT)

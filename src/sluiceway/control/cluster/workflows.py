@@ -13,7 +13,7 @@ from temporalio.common import RetryPolicy
 
 HEARTBEAT_SECONDS = 5
 """A worker that has been silent for this long is taken for dead."""
-MAX_TURNS = 50
+MAX_TURNS = 20
 """After this many, a workflow starts a new history."""
 
 _RETRY = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=2))
