@@ -101,18 +101,18 @@ def dbos_chain(folder, size):
 
 def rows(folder):
     with mock.patch.dict(os.environ):
-        with dbos_chain(folder, 300) as dbos_measure:
-            short, long, peer, dbos, floor = side_by_side(
-                partial(ours, folder, chain, 1000),
-                partial(ours, folder, chain, 10_000),
-                partial(their_chain, folder, 1000),
-                dbos_measure,
-                partial(append_and_sync, folder),
-            )
+        short, long, peer, floor = side_by_side(
+            partial(ours, folder, chain, 1000),
+            partial(ours, folder, chain, 10_000),
+            partial(their_chain, folder, 1000),
+            partial(append_and_sync, folder),
+        )
         yield Row("Code flow: durable chain of 1,000, a step", short, "LangGraph", peer, 1 / 2.5)
-        yield Row("Code flow: durable chain of 1,000, a step", short, "DBOS", dbos)
         yield Row("Code flow: durable chain of 1,000, a step", short, "append and fsync", floor)
         yield Row("Code flow: durable chain of 10,000, a step", long, "chain of 1,000", short, 1.2)
+        with dbos_chain(folder, 1000) as measure:  # Apart from the rest, because it keeps threads that poll.
+            short, peer = side_by_side(partial(ours, folder, chain, 1000), measure, rounds=3)
+        yield Row("Code flow: durable chain of 1,000, a step", short, "DBOS", peer)
         narrow, wide, peer = side_by_side(
             partial(ours, folder, fan_out, 1000),
             partial(ours, folder, fan_out, 10_000),

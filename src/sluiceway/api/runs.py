@@ -92,6 +92,8 @@ class Runs:
         for warning in warnings:
             _log.warning("%s", warning)
         ended = runner.drive(held, program, within=self._caller)
+        if ended.verdict == "success":
+            return RunResult(held.summary.id, ended.verdict, decode(ended.value), 0, "", [])
         found = outcome(runner.store, held.summary.id, held.history)
         if message := "\n".join(map(str, found.diagnostics)):
             _log.warning("%s", message)

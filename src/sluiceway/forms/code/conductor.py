@@ -77,7 +77,8 @@ class Conductor:
 
     def pass_on(self, outcome: Outcome, told: bool = True) -> None:
         """Note that a result's turn has come."""
-        self._next = max(self._next, self.run.history.steps[outcome.record.step].order + 1)
+        if (order := self.run.history.steps[outcome.record.step].order) >= self._next:
+            self._next = order + 1
         if not outcome.ok:
             self.failures[outcome.record.step] = told
             if outcome.reused:

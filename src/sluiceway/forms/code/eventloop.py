@@ -53,7 +53,7 @@ class EventLoop(asyncio.SelectorEventLoop):
         self._idle = _Selector()
         self._idle.stop = self.stop
         self._offloaded: set[asyncio.Future[Any]] = set()
-        self._home = threading.get_ident()
+        self.home = threading.get_ident()
         super().__init__(self._idle)
 
     def run_until_idle(self, feed: Callable[[], bool]) -> None:
@@ -96,7 +96,7 @@ class EventLoop(asyncio.SelectorEventLoop):
     def finish(self, awaitable: Awaitable[Any], timeout: float | None) -> Any:
         """From a step's thread: await this on the flow's loop, where the flow's clients and locks belong."""
         work = _within(awaitable, timeout)
-        if threading.get_ident() == self._home:
+        if threading.get_ident() == self.home:
             value, error = self.run_until_complete(work)
         else:
             value, error = asyncio.run_coroutine_threadsafe(work, self).result()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Generator
+import threading
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from sluiceway.forms.code.branches import Branch, Place, label_for
@@ -58,11 +59,8 @@ class Execution:
 
     def branch(self) -> Branch:
         """The branch whose code is running."""
-        try:
-            task = asyncio.current_task()
-        except RuntimeError:
-            task = None
-        if not isinstance(task, Branch) or task.get_loop() is not self.loop:
+        task = asyncio.current_task(self.loop)
+        if type(task) is not Branch or threading.get_ident() != self.loop.home:
             raise RuntimeError(
                 "`f` works in the flow's body and the coroutines that it awaits, but not inside a step, a gate or "
                 "another thread. To group steps, write an `async def` and await it directly."
@@ -112,13 +110,16 @@ class Execution:
         self.unwatched[branch] = branch.place = Place.of_caller()
         return branch
 
-    def admit(self) -> Generator[Any, None, Branch]:
-        """The running branch, if it may have another step. After the flow's ending, only its clean-up may."""
+    def admit(self) -> Branch | None:
+        """The running branch, if it may have another step. After the flow's ending, only its clean-up may.
+
+        None tells it to wait for ever.
+        """
         branch = self.branch()
         if self._refusals_left is not None:
             self._refusals_left -= 1
             if self._refusals_left < 0:  # A loop round a bare `except:` would never let go.
-                yield from self.loop.create_future()
+                return None
             raise asyncio.CancelledError
         if (self.ending or self.forgotten) and not _unwinding():
             self.end(self.ending or self.never_awaited())

@@ -128,7 +128,8 @@ class Pending(Work[T]):
     def __await__(self) -> Generator[Any, None, T]:
         execution = self._execution
         self.use()
-        branch = yield from execution.admit()
+        while (branch := execution.admit()) is None:
+            yield from execution.loop.create_future()
         if first := self._outcome is None:
             self._outcome = execution.start(self._step(branch.past()))
         outcome: Outcome = self._outcome if isinstance(self._outcome, Outcome) else (yield from self._outcome)
