@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -55,16 +55,22 @@ class Frame(NamedTuple):
         """
         if self.memory:
             inputs = [inputs, self.memory.identity]
+        gates: Sequence[partial[Verdict | None]] = ()
+        if type(definition) is str and not self.gates:
+            defined = _ungated(kind, definition)
+        else:
+            defined = digest(kind, definition, [gate.identity for gate in self.gates])
+            gates = [partial(self._judge, site, cwd or site.cwd, gate) for gate in self.gates]
         step = Step(
             self.id,
             kind,
             action,
-            digest(kind, definition, [gate.identity for gate in self.gates]),
+            defined,
             "" if inputs is None and self.bound is None else digest("inputs", inputs, self.bound),
             self.after,
             self.needs,
-            gates=[partial(self._judge, site, cwd or site.cwd, gate) for gate in self.gates],
-            retry=Retry(self.attempts, self.transport, jitter=0.2),
+            gates=gates,
+            retry=_retry(self.attempts, self.transport),
             timeout=self.timeout,
             once=self.once,
             replays_failure=self.replays_failure,
@@ -78,3 +84,14 @@ class Frame(NamedTuple):
         # Gates see what is stored, so their evidence cannot hold part of a secret.
         result = Result(attempt.step.kind, plain(attempt.run.dump(value)))
         return Verdict(gate.type, *gate.verdict(Case(site, attempt, result, cwd, self.bound or {})))
+
+
+@lru_cache(maxsize=256)
+def _ungated(kind: str, definition: str) -> str:
+    """A loop makes the same step thousands of times."""
+    return digest(kind, definition, [])
+
+
+@cache
+def _retry(attempts: int, transport: int) -> Retry:
+    return Retry(attempts, transport, jitter=0.2)
