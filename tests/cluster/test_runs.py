@@ -43,6 +43,7 @@ def test_python_flows_bring_their_modules_and_no_data(cluster):
     cluster.write("tools/__init__.py", "")
     cluster.write("tools/sums.py", "def double(n):\n    return 2 * n\n")
     cluster.write("keys.json", '{"key": "hunter2"}')
+    (cluster.dir / "link.py").symlink_to("keys.json")
     code = """
         import os
         from sluiceway import flow
@@ -52,7 +53,7 @@ def test_python_flows_bring_their_modules_and_no_data(cluster):
         async def main(f, n: int):
             known = await f.memory.recall("doubling")
             await f.memory.learn("How to double?", "multiply", "It is quick")
-            return [double(n), len(known), os.path.exists("keys.json"), os.environ["HOST"]]
+            return [double(n), len(known), any(map(os.path.exists, ["keys.json", "link.py"])), os.environ["HOST"]]
     """
     cluster.write("code_flow.py", code)
     assert cluster.json("run", "code_flow.py", "--n", 2)["value"] == [4, 0, False, "a"]

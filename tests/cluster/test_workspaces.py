@@ -1,9 +1,13 @@
 """A run's files follow it from worker to worker, through a git remote."""
 
 import json
+from contextlib import closing
 
 import pytest
 
+from sluiceway.control.cluster.remote import checkpoint
+from sluiceway.store.shared import open_shared
+from support.model_server import Answer, ModelServer, Run, Say
 from support.project import eventually
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -59,18 +63,46 @@ def test_an_agents_edits_and_commits_are_carried_to_the_next_worker(cluster):
     eventually(lambda: not list(cluster.hosts["b"].work.glob("*/*")))
 
 
-def test_an_attempt_that_died_with_its_host_starts_again_from_clean_files(cluster):
+def test_attempts_that_died_with_their_host_are_recovered_as_their_steps_ask(cluster):
     script = 'echo "$HOST" >> notes.txt; [ $HOST = b ] || until [ -e never ]; do sleep 0.05; done; echo done'
-    flow = cluster.chain(cluster.note("seed", "echo seed > notes.txt"), agent(cluster, script))
+    seed = cluster.note("seed", "echo seed > notes.txt")
+    expected = {"reset": "seed\nb\n", "inspect": "seed\na\nb\n"}
+    for mode in expected:
+        cluster.chain(seed, agent(cluster, script, recoveryMode=mode), name=f"{mode}.json")
     cluster.share()
     (first,) = cluster.workers("a")
-    cluster.start(flow)
-    cluster.logs("edit a")
-    cluster.workers("b")
+    runs = {cluster.start(f"{mode}.json"): notes for mode, notes in expected.items()}
+    with closing(open_shared(cluster.home, cluster.env)) as store:
+
+        def carried(run):
+            notes = f"{(point := checkpoint(store, run)) and point.snapshot}:files/notes.txt"
+            return cluster.run("git", "-C", cluster.root / "remote.git", "show", notes, code=None).stdout
+
+        eventually(lambda: all(carried(run) == "seed\na\n" for run in runs))
     first.kill()
-    cluster.flow("wait", 1)
+    cluster.workers("b")
+    cluster.flow("wait", *runs)
+    for run, notes in runs.items():
+        cluster.run("git", "apply", stdin=cluster.flow("diff", run).stdout)
+        assert cluster.read("notes.txt") == notes
+        (cluster.dir / "notes.txt").unlink()
+    cluster.flow("restore", 1, "--to", "rescued")
+    assert cluster.read("rescued/notes.txt") == "seed\na\n"
+
+
+def test_a_sandboxed_agent_edits_its_runs_checkout_and_waits_for_a_child(cluster):
+    cluster.write("child.yaml", "flow: {name: child, cli: claude}\nsay: {start: true, end: true, prompt: Say hello.}")
+    flow = cluster.steps({"id": "edit", "type": "agent", "cli": "claude", "instruction": "Write the notes."})
+    cluster.share()
+    with ModelServer() as model:
+        (home := cluster.root / "hosts" / "a").mkdir(parents=True)
+        cluster.workers("a", env=model.environment(home, "claude"), options=["--concurrency", "1"], apart=False)
+        command = '{ flow run child.yaml; echo "[$FLOW_DATABASE_URL$FLOW_WORKSPACE_REMOTE]"; } > notes.txt'
+        model.script(Run(command), Say("Written."), when="Write the notes")
+        model.script(Answer({"choice": "finish", "reason": "hello"}), when="Say hello")
+        cluster.flow("run", flow)
     cluster.run("git", "apply", stdin=cluster.flow("diff", 1).stdout)
-    assert cluster.read("notes.txt") == "seed\nb\n"
+    assert cluster.read("notes.txt") == '{"end_state":"say","reason":"hello"}\n[]\n'
 
 
 def test_a_worker_that_gets_a_run_back_has_the_other_workers_changes(cluster):

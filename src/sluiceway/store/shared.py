@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,11 @@ def open_shared(home: Path, env: Mapping[str, str]) -> SharedStore:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     (home / "locks").mkdir(mode=0o700, exist_ok=True)
     return SharedStore(Postgres(env["FLOW_DATABASE_URL"]), home)
+
+
+def work_folder(env: Mapping[str, str]) -> Path:
+    """Where workers keep runs' files."""
+    return Path(env.get("FLOW_WORK_DIR") or "/var/tmp/sluiceway").resolve()
 
 
 def stow(run: int, name: str, content: bytes, version: int = 0) -> Statement:
@@ -130,6 +136,11 @@ class _SharedJournal(SqlJournal):
         super().__init__(store.db, run, lease, epoch)
         self._store, self._scratchpad = store, _Scratchpad(store, run)
         self._scratchpad.fetch("!=")
+        self._packing = threading.Lock()
+
+    def append(self, records: Sequence[Record], *, sync: bool) -> None:
+        with self._packing:  # So that luggage is committed in the order that it is packed.
+            super().append(records, sync=sync)
 
     def inbox(self, after: int) -> list[Received]:
         """A runner looks here all the time, so this is how one that was frozen learns that it has been replaced."""

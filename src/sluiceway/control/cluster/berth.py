@@ -25,18 +25,18 @@ from sluiceway.kernel.records import Output
 from sluiceway.kernel.run import Run
 from sluiceway.steps.workspace.shadow import Shadow
 from sluiceway.store.files import replace_file
-from sluiceway.store.shared import REMOTE, SharedStore
+from sluiceway.store.shared import REMOTE, SharedStore, work_folder
 
 _CHECKPOINT = "checkpoint.json"
 
 
 def folder_of(store: SharedStore, env: Mapping[str, str]) -> Path:
     """Holds the folders of a store's runs."""
-    return Path(env.get("FLOW_WORK_DIR") or "/var/tmp/sluiceway").resolve() / store.db.uid
+    return work_folder(env) / store.db.uid
 
 
-def prepare_host(store: SharedStore, env: Mapping[str, str]) -> None:
-    top = folder_of(store, env).parent
+def prepare_host(env: Mapping[str, str]) -> None:
+    top = work_folder(env)
     top.mkdir(mode=0o700, parents=True, exist_ok=True)
     if (found := top.stat()).st_uid != os.getuid() or found.st_mode & 0o022:
         message = f"others can write in {top}. Make it yours alone, or set FLOW_WORK_DIR to a folder that is."
@@ -128,8 +128,9 @@ class Berth:
         try:
             warnings = runner.approve(program, cwd, kept_settings(self._held.began))
         except Refusal as refusal:
-            where = f" That is on the worker on {os.uname().nodename}."
-            raise Refusal(*(it._replace(message=it.message + where) for it in refusal.diagnostics)) from None
+            where, top = f" That is on the worker on {os.uname().nodename}.", str(self._local("/")).rstrip("/")
+            found = (it._replace(file=it.file and it.file.removeprefix(top)) for it in refusal.diagnostics)
+            raise Refusal(*(it._replace(message=it.message + where) for it in found)) from None
         for warning in (warning for warning in warnings if warning not in program.warnings):
             self._run.output(Output("", 0, "notice", f"{warning}\n"))
         replace_file(record, copy)

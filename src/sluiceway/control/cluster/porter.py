@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,6 +37,8 @@ from sluiceway.store.shared import SharedStore, stow
 
 T = TypeVar("T")
 
+_FIRST_NAPS, _NAP_SECONDS = (2, 4, 8, 16), 30
+
 
 class Porter:
     """`record` is a file for the checkpoint that the files in `root` are at, or past."""
@@ -46,6 +49,7 @@ class Porter:
         self._start = msgspec.convert(held.began.settings["workspace"], Checkpoint)
         self._point = checkpoint(store, held.summary.id) or self._start
         self._epoch, self._version = held.journal.epoch, held.journal.epoch << 32
+        self._journal = held.journal
         self._sent: Mapping[str, str] = {}
         self._repository: Repository | None = None
         self._lock = threading.Lock()
@@ -69,12 +73,13 @@ class Porter:
         if not Ledger.of(run.history).first:  # So that `flow diff` has all that the run changes, agents or not.
             Ledger(now.id, now.id).keep(run)
         run.mark("checkpoint", self._epoch, sync=True)
+        threading.Thread(target=self._keep_up, daemon=True).start()
         if first and self._start.ref and not (self._run.origin or "").startswith("schedule/"):
             with suppress(WorkspaceError):
                 self._remote.forget([self._start.ref.split("/")[2]])
 
     def carry(self, records: Sequence[Record]) -> list[Statement]:
-        if not any(map(_speaks_for_files, records)):
+        if records and not any(map(_speaks_for_files, records)):
             return []
         with self._lock:
             try:
@@ -84,6 +89,14 @@ class Porter:
             replace_file(self._record, text := msgspec.json.encode(self._point))
             self._version += 1
             return [stow(self._run.id, "checkpoint", text, self._version)]
+
+    def _keep_up(self) -> None:
+        """Carry what a long step has done so far, as one machine would still have it after a crash."""
+        with suppress(StoreError, WorkspaceError):  # The step's own result meets the same trouble, and reports it.
+            for nap in chain(_FIRST_NAPS, repeat(_NAP_SECONDS)):
+                time.sleep(nap)
+                if self._take().id != self._point.snapshot:
+                    self._journal.append([], sync=False)
 
     def _arrive(self) -> list[str]:
         """Gives the paths that could not be written."""
@@ -104,8 +117,8 @@ class Porter:
         return stuck
 
     def _take(self) -> Snapshot:
-        git_dir = self._root / ".git"
-        return self._snapshots.take(Tree(self._root, git_dir if git_dir.is_dir() else None))
+        # A repository that an agent has made could have settings that run commands when we push from it.
+        return self._snapshots.take(Tree(self._root, self._root / ".git" if self._start.index else None))
 
     def _send(self) -> None:
         now, prefix, top = self._take(), f"refs/sluiceway/{self._run.uid}", self._snapshots.shadow.path

@@ -56,4 +56,5 @@ def _code(path: Path) -> str | None:
     except (OSError, ValueError):
         return None
     is_flow = path.suffix in SUFFIXES and _FLOW.search(text.removeprefix("\ufeff"))
-    return text if is_flow or path.suffix == ".py" or text.startswith("#!") else None
+    is_module = path.resolve().suffix == ".py"  # An agent could link such a name to a file that it may not read.
+    return text if is_flow or is_module or text.startswith("#!") else None

@@ -12,7 +12,7 @@ import signal
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -39,8 +39,7 @@ _UPKEEP_SECONDS = 10.0
 async def serve(store: SharedStore, concurrency: int, tell: Callable[[str], None]) -> None:
     """Work until a signal, and then until the steps that are running have finished."""
     queue, temporal = queue_of(os.environ), Temporal(store)
-    berth.prepare_host(store, os.environ)
-    open_store(store.home).close()  # An agent's `flow` is not let near our store, and cannot make one of its own.
+    berth.prepare_host(os.environ)
     client = await promptly(connect())
 
     def poll(name: str, workflow: type, work: Callable[..., object], slots: Slots | None) -> sdk.Worker:
@@ -62,7 +61,8 @@ async def serve(store: SharedStore, concurrency: int, tell: Callable[[str], None
         )
 
     await asyncio.to_thread(temporal.begin_rounds)
-    with tempfile.TemporaryDirectory(prefix="loans-", dir=store.home) as loans:
+    # An agent's `flow` opens the host's own store, which it can do from a sandbox only while another has it open.
+    with closing(open_store(store.home)), tempfile.TemporaryDirectory(prefix="loans-", dir=store.home) as loans:
         worker = _Worker(temporal, Runners(Path(loans)), tell)
         pollers = (
             poll(queue, workflows.Run, worker.drive, Slots(concurrency, Path(loans))),
@@ -73,7 +73,7 @@ async def serve(store: SharedStore, concurrency: int, tell: Callable[[str], None
         async with asyncio.TaskGroup() as tasks:
             for poller in pollers:
                 tasks.create_task(poller.run())
-            tell(f"worker ready on queue {queue}, for {concurrency} runs at once")
+            tell(f"worker ready on queue {queue}, with concurrency {concurrency}")
             await worker.keep_house()
             await asyncio.gather(*(poller.shutdown() for poller in pollers), *worker.errands)
 
@@ -105,7 +105,7 @@ class _Worker:
                 if not due:
                     return nap
                 if self._draining.is_set():
-                    raise ApplicationError("the worker is draining", category=ApplicationErrorCategory.BENIGN)
+                    raise _elsewhere("the worker is draining")
                 if owned or self._deaths.until(run) > time.time():
                     await asyncio.sleep(_WATCH_SECONDS)
                 else:
@@ -141,6 +141,11 @@ class _Worker:
             self._draining.set()
 
 
+def _elsewhere(why: str) -> ApplicationError:
+    """Has Temporal hand the work out again, with no traceback in the log."""
+    return ApplicationError(why, category=ApplicationErrorCategory.BENIGN)
+
+
 @asynccontextmanager
 async def _beating() -> AsyncIterator[None]:
     async def beat() -> None:
@@ -151,5 +156,7 @@ async def _beating() -> AsyncIterator[None]:
     heart = asyncio.create_task(beat())
     try:
         yield
+    except asyncio.CancelledError:
+        raise _elsewhere("Temporal has given up on the worker") from None
     finally:
         heart.cancel()
