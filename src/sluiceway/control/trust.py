@@ -105,7 +105,12 @@ def remember_turns(store: Store, runs: Iterable[Summary]) -> None:
 
 def _exposed(store: Store, env: Mapping[str, str], cwd: Path) -> list[Path]:
     """Where any run's agent may write."""
-    return [flow_folders(env, cwd)[0], Path(tempfile.gettempdir()), Path("/tmp"), store.home]
+    folders = [flow_folders(env, cwd)[0], Path(tempfile.gettempdir()), Path("/tmp"), store.home]
+    if store.shared:  # There a run works in a copy of its folder.
+        from sluiceway.store.shared import work_folder
+
+        folders.append(work_folder(env))
+    return folders
 
 
 class _Change(NamedTuple):
