@@ -20,7 +20,8 @@ from temporalio import activity
 from temporalio.worker import Worker
 
 from sluiceway.control import starting
-from sluiceway.control.cluster import temporal, workflows
+from sluiceway.control.cluster import workflows
+from sluiceway.control.cluster.client import connect
 from sluiceway.control.runner import Launch, Runner
 from sluiceway.forms.load import load, read_source
 from sluiceway.kernel.records import Started
@@ -86,7 +87,7 @@ def latency(store: Store, start: Callable[[], int]) -> float:
 
 async def temporal_alone() -> tuple[float, float]:
     """Our workflow with an activity that does nothing: how many a second, and the time until the activity begins."""
-    client, begun = await temporal.connect(), []
+    client, begun = await connect(), []
 
     @activity.defn(name="drive")
     async def drive(run: int) -> None:

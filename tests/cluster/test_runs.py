@@ -121,7 +121,8 @@ def test_a_run_that_is_woken_again_and_again_keeps_a_short_history(cluster):
     cluster.write("nap.yaml", "flow: {name: nap}\nnap: {start: true, wait: 1h, run: 'true', transitions: [{go: nap}]}")
     cluster.start("nap.yaml")
     script = """
-        from sluiceway.control.cluster.temporal import Temporal, call
+        from sluiceway.control.cluster.client import call
+        from sluiceway.control.cluster.temporal import Temporal
         from sluiceway.store.runs import open_store
 
         store, lengths = open_store(), [0, 0]

@@ -1,6 +1,7 @@
 """A run's files follow it from worker to worker, through a git remote."""
 
 import json
+import shutil
 from contextlib import closing
 
 import pytest
@@ -155,3 +156,5 @@ def test_a_remote_that_cannot_be_used_is_refused_before_the_run_starts(cluster):
     told = cluster.flow("start", flow, env={"FLOW_WORKSPACE_REMOTE": str(cluster.root / "absent")}, code=2).stderr
     assert "cannot use FLOW_WORKSPACE_REMOTE" in told
     cluster.flow("show", 1, code=2)
+    shutil.rmtree(cluster.dir / ".git")
+    assert "only the flow's code goes" in cluster.flow("start", flow).stderr

@@ -81,7 +81,7 @@ class Runner(NamedTuple):
         if self.submits:
             from sluiceway.control.cluster.submitting import check
 
-            return [*program.warnings, *check(self.store, program, self.env)]
+            return [*program.warnings, *check(self.store, program, cwd, self.env)]
         if not cwd.is_dir():
             return [Diagnostic("workspace_missing", f"the run's folder, {cwd}, does not exist.")]
         missing = partial(Diagnostic, "secret_missing", file=str(program.source.path))

@@ -193,6 +193,7 @@ class Postgres:
     def _patiently(self, work: Callable[[], T]) -> T:
         """Do the work, on a new connection if need be. Part of a transaction cannot be done again."""
         with self._lock:
+            nap = 0.0  # The first failure is often only that of a session which has been idle.
             while True:
                 may_retry = not (self._in_transaction or self._closed.is_set())
                 try:
@@ -207,7 +208,8 @@ class Postgres:
                             raise self._explain(error, "Check that Postgres is running, then try again") from error
                     elif not (may_retry and isinstance(error, DeadlockDetected)):
                         raise self._explain(error, "See the server's log") from error
-                    time.sleep(0.1)
+                    time.sleep(nap)
+                    nap = 0.1
 
     def _ping(self) -> None:
         """Keep the session of an owner alive, and take back a lock that its last session had yet to give up."""

@@ -45,6 +45,8 @@ class Sqlite:
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"cannot open the store {self._path}: {error}. {_ADVICE['SQLITE_CANTOPEN']}.") from error
         self.query("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
+        self.query("PRAGMA wal_autocheckpoint = 200")  # A log that is reused syncs faster than one that grows.
+        self.query("PRAGMA journal_size_limit = 4194304")  # Or one large output would leave it large for good.
         if self._version() != len(MIGRATIONS):
             self._migrate()
 

@@ -27,7 +27,7 @@ def command(queue: str | None, concurrency: int) -> None:
 
     import asyncio
 
-    from sluiceway.control.cluster import temporal  # noqa: F401  It explains a missing package.
+    from sluiceway.control.cluster import client  # noqa: F401  It explains a missing package.
     from sluiceway.control.cluster.worker import serve
 
     asyncio.run(serve(store, concurrency, console.tell))

@@ -17,7 +17,8 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from sluiceway.control.cluster.remote import Checkpoint, Remote, checkpoint
+from sluiceway.control.cluster.remote import Checkpoint, Remote, checkpoint, fetch_snapshots
+from sluiceway.control.kept import kept_settings
 from sluiceway.control.orders import family
 from sluiceway.control.runner import Held
 from sluiceway.kernel.errors import Refusal, StoreError
@@ -45,7 +46,8 @@ class Porter:
 
     def __init__(self, store: SharedStore, held: Held, url: str, root: Path, record: Path) -> None:
         self._store, self._run, self._root, self._record = store, held.summary, root, record
-        self._remote, self._snapshots = Remote(store.home, url), Snapshots(store.home, held.summary.uid)
+        self._remote, self._snapshots = Remote(store.home, url, self._run.uid), Snapshots(store.home, self._run.uid)
+        self._donor = kept_settings(held.began).donor
         self._start = msgspec.convert(held.began.settings["workspace"], Checkpoint)
         self._point = checkpoint(store, held.summary.id) or self._start
         self._epoch, self._version = held.journal.epoch, held.journal.epoch << 32
@@ -101,6 +103,8 @@ class Porter:
     def _arrive(self) -> list[str]:
         """Gives the paths that could not be written."""
         point, shadow = self._point, self._snapshots.shadow
+        if self._donor and (donor := self._store.get(self._donor)):  # Its results hold only for the files that it had.
+            fetch_snapshots(self._store, donor)
         if point.carrier:
             self._sent = self._remote.fetch_snapshots(point)
         if self._root.is_dir() and self._record.exists() and self._record.read_bytes() == msgspec.json.encode(point):

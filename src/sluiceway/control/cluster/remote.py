@@ -24,7 +24,7 @@ from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.workspace import git
 from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.scan import within
-from sluiceway.steps.workspace.shadow import Shadow, data, quote
+from sluiceway.steps.workspace.shadow import data, quote
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.tree import Repository, locate
 from sluiceway.store.files import replace_file
@@ -62,10 +62,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 class Remote:
-    """Its methods raise WorkspaceError."""
+    """What comes and goes is kept with the snapshots of the run `uid`. Its methods raise WorkspaceError."""
 
-    def __init__(self, home: Path, url: str) -> None:
-        self._url, self._shadow = url, Shadow(home)
+    def __init__(self, home: Path, url: str, uid: str = "") -> None:
+        snapshots = Snapshots(home, uid)
+        self._url, self._shadow = url, snapshots.shadow
+        self._carrier = snapshots.shadow.path / snapshots.refs / "carrier"
 
     def send_snapshots(self, point: Checkpoint, snapshot: str, refs: Mapping[str, str], ref: str) -> Checkpoint:
         """`refs` are the snapshots that the remote lacks."""
@@ -75,16 +77,16 @@ class Remote:
             at = ("--git-dir", self._shadow.path)
             made = ("commit-tree", "--no-gpg-sign", *parents, "-m", message, f"{snapshot}^{{tree}}")
             carrier = git.git(*at, *made, env=_ANONYMOUS)
-            self._keep(ref, carrier)
+            replace_file(self._carrier, carrier)
         self._transfer(self._shadow.path, "push", f"+{carrier}:{ref}")
         return msgspec.structs.replace(point, snapshot=snapshot, carrier=carrier, ref=ref)
 
     def fetch_snapshots(self, point: Checkpoint) -> dict[str, str]:
         """Gives the refs of all that the checkpoint holds."""
         with self._shadow.writing():
-            if not self._shadow.git("rev-parse", "--verify", "--quiet", f"{point.carrier}^{{commit}}", check=False):
+            if not (self._carrier.exists() and self._carrier.read_text() == point.carrier):
                 self._transfer(self._shadow.path, "fetch", point.ref)
-            self._keep(point.ref, point.carrier)
+                replace_file(self._carrier, point.carrier)
             refs = dict(_CARRIED.findall(self._shadow.git("log", "--format=%B", point.carrier).decode()))
             for name, commit in refs.items():
                 if not self._shadow.holds(name):
@@ -129,9 +131,6 @@ class Remote:
             for start in range(0, len(refs), 500):
                 self._transfer(folder, "push", *(f":{ref}" for ref in refs[start : start + 500]))
 
-    def _keep(self, ref: str, carrier: str) -> None:
-        replace_file(self._shadow.path / "refs" / "runs" / ref.split("/")[2] / "carrier", f"{carrier}\n")
-
     def _transfer(self, git_dir: Path | str, verb: str, *refspecs: str) -> str:
         env = {name: value for name, value in os.environ.items() if name.startswith(_TRANSPORT)}
         quietly = ("--quiet", "--recurse-submodules=no")
@@ -152,7 +151,7 @@ class Remote:
 def send_workspace(home: Path, url: str, cwd: Path) -> dict[str, Any]:
     """Send the git working tree that a run starts from, less all that git ignores. Any other folder is not sent."""
     tree, name = locate(cwd), f"start{os.urandom(8).hex()}"
-    point, snapshots, remote = Checkpoint(str(tree.root)), Snapshots(home, name), Remote(home, url)
+    point, snapshots, remote = Checkpoint(str(tree.root)), Snapshots(home, name), Remote(home, url, name)
     try:
         if tree.git_dir:
             snapshot = snapshots.take(tree)
@@ -196,7 +195,7 @@ def fetch_snapshots(store: Store, run: Summary) -> None:
     if driven and (point := checkpoint(store, driven.id)):
         if not os.environ.get(REMOTE):
             raise WorkspaceError(f"the snapshots of run {run.id} are at a remote. Set {REMOTE}")
-        Remote(store.home, os.environ[REMOTE]).fetch_snapshots(point)
+        Remote(store.home, os.environ[REMOTE], driven.uid).fetch_snapshots(point)
 
 
 def forget_remote(store: Store, uids: Iterable[str]) -> None:

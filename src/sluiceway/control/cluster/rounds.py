@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 
 from sluiceway.control import firing, readiness, schedules
-from sluiceway.control.cluster.temporal import Temporal, Unreachable
+from sluiceway.control.cluster.client import Unreachable
+from sluiceway.control.cluster.temporal import Temporal
 from sluiceway.control.runner import Runner
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import Summary
@@ -44,5 +45,5 @@ class Rounds:
         """A run may only be waiting for a free worker. It is woken once, so that its history does not grow."""
         if last is not None and now < last + _AGAIN_SECONDS:
             return last
-        self._temporal.summon(run, wake=last is None)
+        self._temporal.summon(run.id, wake=last is None)
         return now

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from sluiceway.control.cluster.client import is_polled
 from sluiceway.control.cluster.sources import gather
 from sluiceway.control.cluster.temporal import Temporal, queue_of
 from sluiceway.control.drafts import Launch
@@ -13,14 +14,15 @@ from sluiceway.control.kept import Secrets
 from sluiceway.forms.program import Program, Source
 from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.kernel.records import Began
+from sluiceway.steps.workspace.tree import locate
 from sluiceway.store.runs import Store
 from sluiceway.store.shared import REMOTE
 
 
-def check(store: Store, program: Program, env: Mapping[str, str]) -> list[Diagnostic]:
+def check(store: Store, program: Program, cwd: Path, env: Mapping[str, str]) -> list[Diagnostic]:
     """Warnings. Raises a Refusal if Temporal cannot be reached."""
     found = []
-    if not Temporal(store).has_workers(queue := queue_of(env)):
+    if not is_polled(Temporal(store).task_queue(queue := queue_of(env))):
         command = "flow worker" + f" --queue {queue}" * (queue != "default")
         message = f"no worker is taking from the queue {queue}, so the run will wait for one. Start one: {command}"
         found.append(Diagnostic("no_workers", message, "warning"))
@@ -30,6 +32,9 @@ def check(store: Store, program: Program, env: Mapping[str, str]) -> list[Diagno
             "edits stay on the worker that made them. Set it to a git remote that every host can push to."
         )
         found.append(Diagnostic("no_remote", message, "warning"))
+    if env.get(REMOTE) and cwd.is_dir() and locate(cwd).git_dir is None:
+        message = f"{cwd} is not in a git repository, so only the flow's code goes with the run. For the rest: git init"
+        found.append(Diagnostic("no_repository", message, "warning"))
     return found
 
 

@@ -22,10 +22,11 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from sluiceway.control import readiness
 from sluiceway.control.cluster import berth, workflows
+from sluiceway.control.cluster.client import connect, promptly
 from sluiceway.control.cluster.rounds import Rounds
 from sluiceway.control.cluster.runners import DRAIN, QUIT, Runners
 from sluiceway.control.cluster.slots import Slots
-from sluiceway.control.cluster.temporal import ROUNDS, Temporal, connect, promptly, queue_of
+from sluiceway.control.cluster.temporal import ROUNDS, Temporal, queue_of
 from sluiceway.control.deaths import Deaths
 from sluiceway.kernel.errors import SluicewayError
 from sluiceway.store.runs import open_store
