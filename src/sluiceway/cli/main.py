@@ -60,6 +60,9 @@ def flow() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # Imports and parsing make many objects, and no garbage.
+    for stream in ("stdin", "stdout", "stderr"):
+        if getattr(sys, stream) is None:  # Closed, so the next file to be opened would take its place.
+            setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = sys.argv[1:]
