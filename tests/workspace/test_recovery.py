@@ -1,5 +1,6 @@
 """A reset undoes the attempt, and never the user."""
 
+import os
 import signal
 import time
 
@@ -7,7 +8,7 @@ import pytest
 
 from sluiceway.steps.workspace.pulse import BEAT_SECONDS, GRACE_SECONDS
 from sluiceway.steps.workspace.scan import MAX_HOME_FILES
-from support.project import eventually
+from support.project import FLOW, eventually, require
 
 HALF = "if once; then echo half > src/app.py; echo junk > junk.txt; %s; fi"
 
@@ -193,3 +194,14 @@ def test_snapshots_are_private_and_go_with_their_run(repo):
     assert "-1\n+2" in repo.flow("diff", 2).stdout
     repo.flow("delete", 2)
     assert not (repo.home / "private/snapshots.git").exists()
+
+
+def test_a_user_who_is_bound_by_modes_can_reset_inside_read_only_folders(repo):
+    repo.sh("chmod a-w src")
+    edit = "chmod u+w src; echo x | tee src/new > src/app.py; mkdir -p a/b; touch a/b/c; chmod -R a-w a; chmod a-w src"
+    flow = repo.steps(repo.agent("edit", f"if once; then {edit}; crash; fi"))
+    before = repo.state()
+    unprivileged = [require("setpriv"), "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
+    repo.run(*unprivileged, FLOW, "run", flow)
+    assert repo.state() == before and not (repo.dir / "a").exists()
+    assert (repo.dir / "src").stat().st_mode & 0o222 == 0

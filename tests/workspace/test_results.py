@@ -32,3 +32,11 @@ def test_another_runs_result_is_reused_only_while_the_workspace_holds_it(repo):
     repo.write("src/app.py", "one\n")
     repo.flow("run", flow, "--reuse-from", 1)
     assert repo.ran()[3:] == ["edit", "gate"]
+
+
+def test_a_diff_shows_no_secret_that_an_agent_wrote(repo):
+    repo.env["DB_PASS"] = "correct-horse"
+    repo.flow("run", repo.steps(repo.agent("edit", 'echo "pass=$DB_PASS" > db.ini', secrets=["DB_PASS"])))
+    shown = repo.flow("diff", 1)
+    assert "+pass=***\n" in shown.stdout and "a secret was written" in shown.stderr
+    assert "+pass=***\n" in repo.json("diff", 1, "edit")["patch"]

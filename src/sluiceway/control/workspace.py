@@ -8,10 +8,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
+from sluiceway.control.kept import Secrets
 from sluiceway.control.names import find_step, matching_steps
 from sluiceway.kernel.errors import Refusal
 from sluiceway.kernel.history import History, StepLog
 from sluiceway.kernel.values import decode
+from sluiceway.steps.config import Config
+from sluiceway.steps.results import to_bytes
 from sluiceway.steps.workspace import changes, recovery, rewrite, turns, worktree
 from sluiceway.steps.workspace.changes import Change, compare
 from sluiceway.steps.workspace.checks import SHOWN, Ledger
@@ -21,6 +24,7 @@ from sluiceway.steps.workspace.rewrite import Rescue
 from sluiceway.steps.workspace.snapshot import Snapshot, Snapshots
 from sluiceway.steps.workspace.trace import trace_of
 from sluiceway.steps.workspace.tree import locate
+from sluiceway.steps.workspace.watch import SECRETS
 from sluiceway.store.runs import Store, Summary
 
 
@@ -33,11 +37,12 @@ class ChangedFile(NamedTuple):
 
 
 class Diff(NamedTuple):
-    """Paths start at `root`. `patch` is in git's format."""
+    """Paths start at `root`. `patch` is in git's format, and `masked` if it held a secret."""
 
     root: str
     files: list[ChangedFile]
     patch: bytes
+    masked: bool = False
 
 
 class Restored(NamedTuple):
@@ -70,21 +75,23 @@ def _snapshots(store: Store, summary: Summary) -> Snapshots:
 def diff(store: Store, run: int, step: str | None = None, attempt: int | None = None, *options: str) -> Diff:
     """What a run has changed since its first agent began, what one agent step or attempt did, or what lies behind a
     question. `options` go to `git diff`."""
-    summary = store.summary(run)
+    summary, history = store.summary(run), store.history(run)
     snapshots = _snapshots(store, summary)
     with _refusing():
-        if not (span := _span(store, summary, snapshots, step, attempt)):
+        if not (span := _span(store, summary, history, snapshots, step, attempt)):
             return Diff(summary.cwd, [], b"")
         old, new, found = span
-        files = [ChangedFile(change.path, _status(change), change.ignored) for change in found if not change.folder]
-        return Diff(old.root, files, changes.diff(snapshots.shadow, old, new, found, *options))
+        patch = changes.diff(snapshots.shadow, old, new, found, *options)
+    mask = Secrets(history.marks.get(SECRETS, ()), Config(), os.environ).mask
+    files = [ChangedFile(mask(change.path), _status(change), change.ignored) for change in found if not change.folder]
+    shown = to_bytes(mask(patch.decode(errors="surrogateescape")))
+    return Diff(old.root, files, shown, shown != patch)
 
 
 def _span(
-    store: Store, summary: Summary, snapshots: Snapshots, step: str | None, attempt: int | None = None
+    store: Store, summary: Summary, history: History, snapshots: Snapshots, step: str | None, attempt: int | None = None
 ) -> tuple[Snapshot, Snapshot, list[Change]] | None:
     """The snapshots on either side of a run, a step or an attempt, and what it changed between them."""
-    history = store.history(summary.id)
     if step is None:
         first, last, only = *_whole(history), None
     else:
@@ -154,7 +161,7 @@ def restore(
     with _refusing():
         if not before:
             rescue = _choose(rewrite.rescues(snapshots), run, which)
-        elif span := _span(store, summary, snapshots, which):
+        elif span := _span(store, summary, store.history(run), snapshots, which):
             rescue = Rescue(which or "", 0, "before", [change.path for change in span[2]], span[0].id)
         else:
             raise Refusal.of("nothing_to_restore", f"run {run} has no snapshot from before {which or 'its agents'}.")

@@ -33,6 +33,8 @@ def command(run: int, step: str | None, attempt: int | None, stat: bool, as_json
             click.secho(line, fg=None if stat else {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
     else:
         sys.stdout.buffer.write(found.patch)  # A pipe gets a patch that `git apply` takes.
+    if found.masked:
+        console.tell("a secret was written to these files, and is shown as ***. Take it out before you commit them.")
     for file in found.files:
         if file.ignored:
             console.tell(f"{file.status}, and not shown because git ignores it: {file.path}")

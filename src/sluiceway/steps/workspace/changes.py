@@ -142,7 +142,8 @@ def diff(shadow: Shadow, old: Snapshot, new: Snapshot, changes: Sequence[Change]
 def brief_diff(shadow: Shadow, old: Snapshot, new: Snapshot, changes: Sequence[Change], more: str) -> str:
     """A diff that fits in a question. `more` is the command that shows all of it."""
     whole = diff(shadow, old, new, changes).decode(errors="replace").rstrip("\n")
-    text = "\n".join(whole[:_BRIEF_CHARACTERS].split("\n")[:_BRIEF_LINES])
+    # Whole lines only, as part of a secret would not be masked.
+    text = "\n".join(f"{whole}\n"[:_BRIEF_CHARACTERS].split("\n")[:-1][:_BRIEF_LINES])
     if text != whole:
         text += f"\n... See all of it with `{more}`."
     if ignored := [change.path for change in changes if change.ignored and not change.folder]:

@@ -61,10 +61,13 @@ def rewrite(shadow: Shadow, root: Path, changes: Sequence[Change]) -> list[str]:
     stuck = [change.path for change in changes if UNHELD in (change.old, change.new)]
     changes = [change for change in changes if UNHELD not in (change.old, change.new)]
     files = [(path, new) for path, _, new, _ in changes if new and new.blob]
-    folders = [change for change in changes if change.folder and _is_real(root / change.path)]
+    folders = {root / change.path for change in changes if change.folder}
+    modes: dict[Path, int] = {}  # Read-only folders are opened meanwhile, and get their modes last.
     try:
-        for change in folders:
-            (root / change.path).chmod((root / change.path).stat().st_mode | stat.S_IRWXU)
+        for folder in filter(_is_real, sorted(folders | {(root / change.path).parent for change in changes})):
+            if (mode := stat.S_IMODE(folder.stat().st_mode)) & stat.S_IRWXU != stat.S_IRWXU:
+                folder.chmod(mode | stat.S_IRWXU)
+                modes[folder] = mode
         for change in reversed(changes):
             place = root / change.path
             if change.new is None and _is_real(place.parent):
@@ -79,9 +82,13 @@ def rewrite(shadow: Shadow, root: Path, changes: Sequence[Change]) -> list[str]:
                     stuck.append(path)
         for path, _, wanted, _ in reversed(changes):
             if wanted and path.endswith("/") and _make_folder(root / path):
-                (root / path).chmod(stat.S_IMODE(wanted.mode))
+                modes[root / path] = stat.S_IMODE(wanted.mode)
     except OSError as error:
         raise WorkspaceError(f"cannot rewrite the files of {root}: {error}") from error
+    finally:
+        for folder in filter(_is_real, sorted(modes, reverse=True)):
+            with suppress(PermissionError):  # It is another user's.
+                folder.chmod(modes[folder])
     return stuck
 
 

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 Stale = Callable[[Finished, bool], str | None]
 
+SECRETS = "secrets"
+"""The mark that names the run's secrets, for whoever shows its files later."""
+
 _TIMED = ("shell", "agent")
 _LOOK_AFTER_SECONDS = 1.0
 _LOOK_SHARE = 0.05  # Of a run's time, the most that may go on snapshots against a hard kill.
@@ -77,6 +80,8 @@ class Watch:
             self.proof.take_up(self._pulse.last())
             self._ledger = Ledger.of(self.run.history)
         if not self.run.dry:
+            if (secrets := sorted(self._site.secrets)) and secrets != self.run.marked(SECRETS):
+                self.run.mark(SECRETS, secrets)
             self._pulse.open()
             self._pulse.beat()
             self._keeper.start()
