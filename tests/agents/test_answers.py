@@ -35,7 +35,16 @@ def test_json_is_found_in_a_fence_and_among_prose(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "No.", '{"b": {"a": 1},}', '{"a": NaN}', '{"a": 1} or rather {"a": ', '[{"a": 1}, {"a"', "[" * 100_000],
+    [
+        "",
+        "No.",
+        '{"b": {"a": 1},}',
+        '{"a": NaN}',
+        '{"a": 1e999}',
+        '{"a": 1} or rather {"a": ',
+        '[{"a": 1}, {"a"',
+        "[" * 100_000,
+    ],
     ids=lambda text: text[:30],
 )
 def test_what_is_not_whole_json_is_refused(text):
@@ -64,3 +73,14 @@ def test_an_answer_to_the_strict_schema_fits_the_one_that_was_written():
 @pytest.mark.parametrize("part", [{"type": "object"}, {"type": ["string", "null"]}, {"$ref": "#"}, True])
 def test_a_schema_that_strict_mode_would_change_is_not_sent(part):
     assert strict({"type": "object", "properties": {"part": part}}) is None
+
+
+@given(
+    st.lists(st.sampled_from([*'{}[]",:\\\n 1-', '"a"', "```", "null", "1e999", "NaN", "\ud800", '{"a":'])).map("".join)
+)
+def test_any_answer_is_refused_or_gives_true_json(text):
+    try:
+        value = parse(text, SCHEMA)
+    except ValueError:
+        return
+    assert parse(json.dumps(value, allow_nan=False), SCHEMA) == value

@@ -2,10 +2,11 @@
 
 import signal
 
+import psutil
 import pytest
 
 from support.model_server import USAGE, Fail, Hang, Run, Say
-from support.project import eventually
+from support.project import alive, eventually
 
 ANSWERERS = ["claude", "codex", "anthropic", "openai"]
 REQUEST = USAGE.input + USAGE.output
@@ -56,14 +57,15 @@ def test_a_provider_that_cannot_be_reached_is_not_tried_for_ever(repo, model, cl
 def test_a_rate_limit_holds_the_run_for_as_long_as_it_says_and_spends_no_retry(repo, model, cli):
     model.script(Say("first"), Say("second"), Fail(429, retry_after=2))
     model.otherwise = Say("later")
-    step = agent if cli == "claude" else ask
-    steps = [step(cli, id=f"step{number}", transportRetries=0) for number in range(5)]
+    # Agents take turns at the folder, whatever the capacity.
+    step, capacity = (agent, 4) if cli == "claude" else (ask, 1)
+    steps = [step(cli, id=f"step{number}", transportRetries=0) for number in range(10)]
 
-    repo.flow("run", repo.steps(*steps), "--agent-capacity", 1)
+    repo.flow("run", repo.steps(*steps), "--agent-capacity", capacity)
 
-    assert len(model.requests) == 6
+    assert len(model.requests) == 11
     assert model.requests[3].at - model.requests[2].at >= 2, "no other step started meanwhile"
-    assert repo.show()["spent"]["tokens"] == 5 * REQUEST
+    assert repo.show()["spent"]["tokens"] == 10 * REQUEST
 
 
 @pytest.mark.parametrize(
@@ -136,3 +138,17 @@ def test_ctrl_c_stops_a_step_that_is_waiting_for_its_model(repo, model, cli):
 
     assert not repo.processes()
     repo.flow("resume", 1)
+
+
+def test_stopping_a_parent_stops_its_childs_agent_and_that_agents_command(repo, model, cli):
+    model.script(Run("touch began; sleep 600"))
+    repo.steps(agent(cli), name="child.json")
+    runner = repo.spawn("run", repo.steps({"id": "child", "type": "dispatch", "flow": "child.json"}))
+    eventually((repo.dir / "began").exists)
+    family = psutil.Process(runner.pid).children(recursive=True)
+
+    repo.flow("stop", 1)
+
+    assert runner.wait() == 1
+    assert [repo.show(run)["phase"] for run in (1, 2)] == ["stopped", "stopped"]
+    eventually(lambda: not any(alive(process.pid) for process in family) and not repo.processes())

@@ -78,3 +78,9 @@ def test_a_local_model_counts_toward_tokens_and_is_never_shown_as_free(repo, mod
     assert shown["spent"]["unmetered"] and shown["spent"]["dollars"] != 0
     assert model.requests[0].key == "none", "the OpenAI key is for OpenAI"
     assert "private" not in str(model.requests[0].headers)
+
+
+@pytest.mark.parametrize("prefix", ["", "arn:aws:bedrock:us-east-1:123456789012:inference-profile/"])
+def test_a_bedrock_model_has_bedrocks_price(prefix):
+    model, tokens = "us.anthropic.claude-sonnet-4-5-20250929-v1:0", Tokens(input=1000, output=1000)
+    assert prices.cost(Run(), prefix + model, tokens) == listed(model, tokens, provider_id="aws")

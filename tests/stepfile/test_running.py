@@ -194,3 +194,22 @@ def test_validating_imports_nothing_that_runs_steps(project):
     modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
     assert "sluiceway.forms.documents" in modules
     assert not modules & {"sluiceway.kernel.loop", "sluiceway.steps.shell", "sqlite3", "yaml", "subprocess"}
+
+
+@pytest.mark.parametrize("edit", [{"thinking": "high"}, {"fast": True}, {"mode": "yolo"}, {"model": "other"}], ids=str)
+def test_an_agent_that_is_to_work_in_another_way_runs_again(project, wrapper, edit):
+    asked, step = wrapper("echo done"), {"id": "a", "type": "agent", "cli": "./agent", "instruction": "i"}
+    project.flow("run", project.steps(step))
+    project.steps(step | edit)
+    assert "its definition changed" in project.flow("resume", 1).stderr
+    assert len(asked()) == 2
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_wrappers_transcript_has_its_answer_and_not_the_envelope(project, wrapper, indent):
+    project.write(
+        "answer", json.dumps({"output": "hello", "protocol": "relayflows-agent-cli-v1-result"}, indent=indent)
+    )
+    wrapper("cat answer")
+    project.flow("run", project.steps({"id": "a", "type": "llm", "cli": "./agent", "prompt": "p"}))
+    assert project.flow("logs", 1, "a").stdout == "hello\n"

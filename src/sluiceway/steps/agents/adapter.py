@@ -120,7 +120,7 @@ def unmetered(name: str) -> str:
 def parse_event(line: str | bytes) -> Event | None:
     try:
         event = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return event if isinstance(event, dict) else None
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from sluiceway.kernel.values import Json
 from sluiceway.steps import schemas
@@ -41,13 +42,15 @@ def parse(text: str, schema: Schema) -> Json:
 
 def _load(text: str) -> Json:
     try:
-        return json.loads(text, parse_constant=_refuse, strict=False)
+        return json.loads(text, parse_constant=_finite, parse_float=_finite, strict=False)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON")
+def _finite(written: str) -> float:
+    if not math.isfinite(number := float(written)):
+        raise ValueError(f"{written[:40]} is no finite number")
+    return number
 
 
 def _bracketed(text: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from sluiceway.kernel.errors import Diagnostic, StepError
 from sluiceway.kernel.values import Json
 from sluiceway.steps.agents import answers, failures
-from sluiceway.steps.agents.adapter import Event, Program, Turn, new_events
+from sluiceway.steps.agents.adapter import Event, Program, Turn, new_events, parse_event
 from sluiceway.steps.agents.prices import Tokens
 from sluiceway.steps.agents.sandbox import Sandbox, home_of
 
@@ -110,6 +110,9 @@ class Codex(Program):
         """Codex reports a failure in words alone."""
         found = _STATUS.search(message)
         status = int(found[1]) if found else next((code for words, code in _WORDINGS if words.search(message)), 400)
+        match parse_event(message):
+            case {"error": {"message": str(said)}}:
+                message = said
         return failures.provider_error(self.cli, status, message)
 
 

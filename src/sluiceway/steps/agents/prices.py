@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,6 +10,8 @@ from sluiceway.kernel.run import Run
 
 Rates: TypeAlias = dict[str, list[tuple[int, float]]]
 """For each kind of token: dollars a million, by the size of input above which each rate holds. Empty if unknown."""
+
+_BEDROCK = re.compile(r"([a-z-]+\.)+[a-z][\w.:-]*")  # As in us.anthropic.claude-opus-5, alone or at the end of an ARN.
 
 
 class Tokens(NamedTuple):
@@ -62,6 +65,8 @@ def look_up(model: str, *, fast: bool = False) -> Rates:
     import genai_prices
 
     provider, _, name = model.partition("/") if "/" in model else (None, "", model)
+    if _BEDROCK.fullmatch(name):
+        provider = "aws"
     context = {"speed": "fast", "service_tier": "priority"} if fast else None
     try:
         found = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider, price_context=context)

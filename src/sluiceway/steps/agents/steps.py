@@ -81,8 +81,11 @@ def agent_step(site: Site, frame: Frame, agent: Agent) -> Step:
 
     allowed = policy.permissions
     may = [policy.read_only, allowed.access_preset, allowed.file_globs, allowed.network_allowlist]
+    manner = {"unconfined": not agent.confined, "thinking": agent.thinking, "fast": agent.fast}
+    definition: list[Json] = [agent.model.cli, agent.model.name, agent.prompt, str(policy.cwd), may]
+    definition += [[name, value] for name, value in manner.items() if value]
     return frame._replace(gates=[*frame.gates, *guard.gates]).step(
-        site, "agent", work, [agent.model.cli, agent.model.name, agent.prompt, str(policy.cwd), may], agent.session,
+        site, "agent", work, definition, agent.session,
         cwd=guard.cwd, turn=take_turn, stale=guard.stale, adopt=_adopt, metered=True, stoppable=True,
     )  # fmt: skip
 

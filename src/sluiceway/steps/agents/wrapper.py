@@ -17,8 +17,14 @@ PROTOCOL = "relayflows-agent-cli-v1"
 HANDSHAKE_SECONDS = 10
 
 _GREETINGS = (PROTOCOL, f"{PROTOCOL}-execute")
+_RESULT = f"{PROTOCOL}-result"
 _PASSED = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TZ", "LANG", "LANGUAGE", "TMPDIR", "TMP", "TEMP"}
 _PASSED_PREFIXES = ("LC_", "XDG_", "FLOW_", "RELAYFLOW_")
+
+
+def _may_be_envelope(first_line: str) -> bool:
+    """The transcript gets the answer that an envelope holds, and so must wait for all of it."""
+    return first_line.strip() == "{" or _RESULT in first_line
 
 
 class Wrapper(Program):
@@ -45,7 +51,8 @@ class Wrapper(Program):
         def on_line(line: str) -> None:
             if not expected:
                 lines.append(line)
-                turn.transcript.write(line)
+                if not _may_be_envelope(lines[0]):
+                    turn.transcript.write(line)
             elif line.strip() != expected.pop(0):
                 raise StepError("worker_error", self._stranger(line))
             elif not feed.ended:  # The prompt goes only to a program that has said what it is.
@@ -56,17 +63,20 @@ class Wrapper(Program):
             if expected and time.monotonic() - began > HANDSHAKE_SECONDS:
                 raise StepError("worker_error", f"{self.cli} did not print `{expected[0]}` in {HANDSHAKE_SECONDS}s")
 
-        ended = turn.run([self.program, FLAG], feed, on_line, on_tick=on_tick)
-        if expected:
-            raise failures.no_answer(self.cli, ended)
-        text = self._unwrap(turn, "".join(lines))
-        if ended.code:
+        text = None
+        try:
+            ended = turn.run([self.program, FLAG], feed, on_line, on_tick=on_tick)
+            text = None if expected else self._unwrap(turn, "".join(lines))
+        finally:
+            if lines and _may_be_envelope(lines[0]):
+                turn.say("".join(lines) if text is None else text)
+        if text is None or ended.code:
             raise failures.no_answer(self.cli, ended)
         return text
 
     def _unwrap(self, turn: Turn, text: str) -> str:
         result = parse_event(text) or {}
-        if result.get("protocol") != f"{PROTOCOL}-result":
+        if result.get("protocol") != _RESULT:
             result = {"output": text}
         match result.get("usage"):
             case None:
