@@ -148,3 +148,9 @@ def test_a_result_is_the_same_text_in_any_locale(project):
     flow = project.steps({"id": "a", "command": "echo {{who}} é"}, args={"who": "nobody"})
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert project.flow("run", flow, "--who", "李", env=ascii_only).stdout == "李 é\n"
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-"])
+def test_a_run_does_not_need_its_standard_streams(project, closed):
+    project.run("sh", "-c", f"flow run {project.steps({'id': 'a', 'command': 'cat; echo hi'})} {closed}")
+    assert project.show()["value"] == "hi\n"

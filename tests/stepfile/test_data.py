@@ -113,3 +113,13 @@ def test_line_ends_and_a_byte_order_mark_change_neither_the_command_nor_its_key(
     project.flow("run", "f.yaml", "--reuse-from", 1)
     assert (project.dir / "got").read_bytes() == b"no two\n"
     assert project.show(2)["step"]["yes"]["reused"]
+
+
+@pytest.mark.parametrize("key", ["summary", "output", "session"])
+def test_a_key_that_an_agent_left_out_is_not_filled_with_something_else(project, wrapper, key):
+    wrapper("""echo '{"ok": true}'""")
+    steps = [
+        {"id": "a", "type": "agent", "cli": "./agent", "instruction": "i", "output": {"type": "object"}},
+        {"id": "b", "command": f"echo {{{{steps.a.output.{key}}}}}"},
+    ]
+    assert f"nothing at ['{key}']" in project.flow("run", project.steps(*steps), code=1).stderr

@@ -103,3 +103,37 @@ def test_an_agent_is_told_which_gate_failed_and_why(project, wrapper):
     assert "artifact_exists" not in first
     assert "artifact_exists" in second
     assert "report.md was not created" in second
+
+
+def test_a_value_that_comes_out_empty_proves_nothing(project):
+    gate = {"type": "output_contains", "value": "{{steps.a.output}}"}
+    flow = project.steps({"id": "a", "command": "true"}, {"id": "b", "command": "echo hi", "verification": gate})
+    assert "{{steps.a.output}} is empty" in project.flow("run", flow, code=1).stderr
+
+
+def test_evidence_shows_the_newline_that_a_pattern_did_not_allow_for(project):
+    flow = project.steps({"id": "a", "command": "echo 12", "verification": {"type": "regex_match", "pattern": "2$"}})
+    assert r'which is "12\n"' in project.flow("run", flow, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("schema", "right"),
+    [({"type": "object", "requried": ["a"]}, "required"), ({"properties": {"a": {"minlength": 1}}}, "minLength")],
+)
+def test_a_misspelt_keyword_is_refused_and_not_passed_over(project, schema, right):
+    flow = project.steps({"id": "a", "type": "llm", "prompt": "p", "output": schema})
+    assert f"Write `{right}`" in project.flow("validate", flow, code=2).stderr
+
+
+def test_names_and_annotations_in_a_schema_are_no_keywords(project):
+    schema = {"x-items": 1, "nullable": True, "properties": {"item": {"const": {"types": 1}}}}
+    assert not project.flow(
+        "validate", project.steps({"id": "a", "type": "llm", "prompt": "p", "output": schema})
+    ).stderr
+
+
+def test_a_gate_whose_program_is_missing_is_warned_of_before_an_attempt_is_spent(project):
+    flow = project.steps(
+        {"id": "a", "command": "true", "verification": {"type": "subprocess_gate", "command": "pytst"}}
+    )
+    assert "`pytst` is not on PATH" in project.flow("check", flow).stderr

@@ -165,6 +165,9 @@ def test_faults_in_several_steps_are_reported_together_up_to_a_limit():
         ("id: b #1\ntype: llm\nprompt: Fix issue #12 #!", "", "text_cut_short"),
         ("id: b\ntype: llm\nprompt: '{{ticket}} {{tiket}} {{other}}' #!", "args: {ticket: }", "placeholder_unfilled"),
         ("id: b\ntype: llm\nprompt: '{{steps.a}}' #!", "", "placeholder_unfilled"),
+        ("id: b\ntype: llm\nprompt: '{{steps.gone.stdout}}' #!", "", "placeholder_unfilled"),
+        ("id: b\ntype: llm\nprompt: '{{x}} {{ args.x }}' #!", "args: {x: }", "placeholder_unfilled"),
+        (AGENT + "output: {risky: boolean} #!", "", "vacuous_gate"),
     ],
 )
 def test_a_likely_mistake_is_warned_of(step, header, kind):

@@ -76,7 +76,27 @@ def test_sixteen_runs_start_on_an_empty_store_while_it_is_listed(project):
     assert [run["verdict"] for run in project.json("list")["runs"]] == ["success"] * 16
 
 
-def test_a_large_value_is_stored_once_however_often_it_passes(project):
+def test_a_thousand_passes_store_the_value_that_they_carry_once(project):
+    project.write(
+        "loop.py",
+        """
+        import os
+        from sluiceway import flow
+
+        @flow
+        async def loop(f):
+            value = await f.step(lambda: os.urandom(500_000).hex())
+            for _ in range(1000):
+                value = await f.step(lambda carried: carried, value)
+            return len(value)
+        """,
+    )
+    assert project.json("run", "loop.py")["value"] == 1_000_000
+    tamper(project, "PRAGMA wal_checkpoint(TRUNCATE)")
+    assert size(project) < 2_000_000
+
+
+def test_the_same_large_output_of_many_commands_is_stored_once(project):
     project.run("sh", "-c", "head -c 750000 /dev/urandom | base64 > big")
     steps = ({"id": f"s{n}", "command": "cat big", "dependsOn": [f"s{n - 1}"] if n else []} for n in range(30))
     assert project.flow("run", project.steps(*steps)).stdout == project.read("big")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from math import isfinite
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
@@ -157,8 +158,7 @@ class _Builder:
         if depth > MAX_DEPTH:
             raise _Malformed(_TOO_DEEP, line)
         if self.values > MAX_VALUES or self.characters > MAX_TEXT:
-            limits = f"{MAX_VALUES:,} values and {MAX_TEXT >> 20} MiB of text"
-            raise _Malformed(f"with its aliases written out, the file is past the limits of {limits}. Split it.", line)
+            raise _Malformed(_TOO_MUCH, line)
 
     def _list(self, depth: int) -> list[Any]:
         items: list[Any] = []
@@ -204,6 +204,11 @@ class _Builder:
 
 
 _TOO_DEEP = f"values are nested more deeply than the limit of {MAX_DEPTH} levels. Flatten them."
+_TOO_MUCH = (
+    f"with its aliases written out, the file is past the limits of {MAX_VALUES:,} values and {MAX_TEXT >> 20} MiB of "
+    "text. Split it."
+)
+_JSON_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -228,6 +233,9 @@ def _resolve(text: str) -> Any:
 def _is_json(text: str, path: Path) -> bool:
     if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
         return False
+    commas = (found for found in re.finditer(f"{_JSON_STRING}|,", text) if found[0] == ",")
+    if text.count(",") > MAX_VALUES and any(islice(commas, MAX_VALUES, None)):  # Before they fill the memory.
+        raise _Malformed(_TOO_MUCH, 1)
     try:
         json.loads(text, parse_int=str)
     except RecursionError:
@@ -244,7 +252,7 @@ def _is_json(text: str, path: Path) -> bool:
 
 def _json_events(text: str) -> Iterator[_Event]:
     line = 1
-    for found in re.finditer(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[-+.\w]+', text):
+    for found in re.finditer(_JSON_STRING + r"|[][{}\n]|[-+.\w]+", text):
         token = found[0]
         if token[0] == '"':
             value = json.loads(token) if "\\" in token else token[1:-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from importlib import import_module
 from pathlib import Path
@@ -19,15 +20,15 @@ _FLOW_DECORATOR = re.compile(r"^\s*@(\w+\.)?flow\b(?!\.)", re.MULTILINE)
 def read_text(path: Path, kind: str = "invalid_spec", limit: int = MAX_FILE) -> str:
     """A UTF-8 file's text, without a byte-order mark and with LF line ends. `kind` is that of any refusal."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit + 1)
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise Refusal.of(kind, f"it is larger than the limit of {limit >> 20} MiB.", file=str(path))
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except OSError as error:
         raise Refusal.of(kind, f"cannot read it: {error.strerror}.", file=str(path)) from None
     except UnicodeDecodeError:
         raise Refusal.of(kind, "it is not UTF-8 text. Save it as UTF-8.", file=str(path)) from None
-    if len(text) > limit:
-        raise Refusal.of(kind, f"it is larger than the limit of {limit >> 20} MiB.", file=str(path))
-    return text
 
 
 def read_source(path: Path, entry: str | None = None) -> Source:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from math import isfinite
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from sluiceway.kernel.budget import Budget
 from sluiceway.kernel.errors import did_you_mean
 
 MAX_SECONDS = 100 * 365 * 86400
 
+Milliseconds = Annotated[int, Meta(gt=0, le=MAX_SECONDS * 1000)]
+
+_LONGEST = 200  # Characters of a duration.
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(ms|s|m|h|d)", re.IGNORECASE | re.ASCII)
 _DOLLARS = re.compile(r"\s*\$([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:/\s*(run|day))?\s*")
@@ -30,7 +35,7 @@ BUDGET_KEYS = (*_SIMPLE_KEYS, *_MAX_KEYS, "window", "pricing")
 def parse_duration(text: str) -> float:
     """Seconds, from parts such as `90s`, `1h 30m` or `250ms`."""
     seconds, at, text = 0.0, 0, text.strip()
-    while part := _PART.match(text, at):
+    while at < _LONGEST and (part := _PART.match(text, at)):
         seconds, at = seconds + float(part[1]) * _SECONDS[part[2].lower()], part.end()
     if not text or at < len(text):
         raise ValueError(f"`{text[:80]}` is not a duration. Write one such as 500ms, 90s, 10m, 1h 30m or 2d.")

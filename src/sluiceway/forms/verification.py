@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from sluiceway.forms.documents import Document, Key
 from sluiceway.forms.placeholders import fill, names, script
+from sluiceway.forms.units import Milliseconds
 from sluiceway.kernel.errors import Refusal, did_you_mean
 from sluiceway.kernel.values import Json
 from sluiceway.steps.gates import (
@@ -50,6 +51,8 @@ def read_gate(document: Document, route: tuple[Key, ...], known: Container[str] 
         message = f"there is no gate of type `{kind}`.{did_you_mean(kind, GATES)}"
         raise document.refusal(message, *route, "type", kind="unknown_gate_kind")
     gate = document.convert(GATES[kind], *route)
+    if isinstance(gate, SubprocessGate):
+        document.convert(Milliseconds | None, *route, "timeoutMs")
     try:
         fill_gate(gate, {name: "x" for name in gate_names(gate) if name in known}).vet()
     except Refusal as refusal:
@@ -74,10 +77,19 @@ def fill_gate(gate: Gate, values: Mapping[str, Json]) -> Gate:
     if isinstance(gate, SubprocessGate):
         safe = script(gate.command, used)
         return _FilledCommand(safe.command, gate.from_output, gate.timeout_ms, safe.values(used))
+    if isinstance(gate, OutputContains) and not fill(gate.value, used):
+        return _EmptyValue(gate.value)
     if isinstance(gate, RegexMatch):
         used = {name: f"(?:{re.escape(text)})" for name, text in used.items()}
     field = _FILLED[type(gate)]
     return replace(gate, **{field: fill(getattr(gate, field), used)})
+
+
+class _EmptyValue(OutputContains, tag="output_contains"):
+    """Any text contains nothing, so a value that came out empty would prove nothing."""
+
+    def judge(self, case: Case) -> Judgement:
+        return False, f"{self.value} is empty, so there is nothing to look for"
 
 
 class _FilledCommand(SubprocessGate, tag="subprocess_gate"):

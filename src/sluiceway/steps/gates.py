@@ -292,7 +292,8 @@ def parse_gate(data: Mapping[str, Any]) -> Gate:
 def _search(found: bool, wanted: str, text: str) -> Judgement:
     if found:
         return True, f"found {wanted.rstrip(',')}"
-    return False, f"{wanted} is not in the output, which is {brief(tail(text, length=500), 600)}"
+    end = text if len(text) <= 500 else f"...{text[-500:]}"  # With its last newline, which `$` does not pass over.
+    return False, f"{wanted} is not in the output, which is {brief(end, 3100)}"
 
 
 def _report(code: int, stdout: str, stderr: str) -> str:

@@ -54,7 +54,8 @@ class Result(NamedTuple):
         """Part of the output. Raises LookupError, saying what there is, if the route leads nowhere."""
         node = self.output
         if route and self.kind in _TEXT and isinstance(node, dict):
-            node = {"stdout": self.text, **self.value, **node}
+            whole = {"stderr": self.value["stderr"]} if self.kind == "shell" else {"artifacts": self.artifacts}
+            node = {"stdout": self.text, **whole, **node}
         for depth, part in enumerate(route):
             if isinstance(node, dict) and str(part) in node:
                 node = node[str(part)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NoReturn
 from urllib.parse import unquote
@@ -12,9 +13,13 @@ from sluiceway.kernel.cycles import find_cycle
 from sluiceway.kernel.values import Json
 from sluiceway.steps.results import readable
 
-_ANNOTATIONS = frozenset(
-    {"$anchor", "$comment", "$defs", "$id", "$schema", "default", "definitions", "deprecated", "description",
-     "examples", "format", "readOnly", "title", "writeOnly"}
+_ASSERTIONS = frozenset(
+    {"$dynamicRef", "$recursiveRef", "$ref", "additionalItems", "additionalProperties", "allOf", "anyOf", "const",
+     "contains", "dependencies", "dependentRequired", "dependentSchemas", "else", "enum", "exclusiveMaximum",
+     "exclusiveMinimum", "if", "items", "maxContains", "maxItems", "maxLength", "maxProperties", "maximum",
+     "minContains", "minItems", "minLength", "minProperties", "minimum", "multipleOf", "not", "oneOf", "pattern",
+     "patternProperties", "prefixItems", "properties", "propertyNames", "required", "then", "type",
+     "unevaluatedItems", "unevaluatedProperties", "uniqueItems"}
 )  # fmt: skip
 
 
@@ -36,7 +41,24 @@ def violations(schema: Json, value: Json) -> str | None:
 
 def is_vacuous(schema: Json) -> bool:
     """Whether every value fits."""
-    return schema is True or (isinstance(schema, dict) and schema.keys() <= _ANNOTATIONS)
+    return schema is True or (isinstance(schema, dict) and _ASSERTIONS.isdisjoint(schema))
+
+
+def _vet_keywords(schema: Json) -> None:
+    """Validators pass over a keyword that they do not know, so a misspelt one would let wrong values through."""
+    if isinstance(schema, list):
+        for item in schema:
+            _vet_keywords(item)
+    elif isinstance(schema, dict):
+        for key, value in schema.items():
+            if key in ("properties", "patternProperties", "$defs", "definitions") and isinstance(value, dict):
+                _vet_keywords(list(value.values()))
+            elif key in ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf", "not"):
+                _vet_keywords(value)
+            elif key in _ASSERTIONS or key.startswith(("x-", "$")):
+                continue
+            elif near := get_close_matches(key, _ASSERTIONS, 1, 0.8):
+                raise ValueError(f"`{key}` would be ignored. Write `{near[0]}`, or remove it")
 
 
 def _short(message: str) -> str:
@@ -50,6 +72,7 @@ def _validator(text: str) -> Any:
     schema = json.loads(text)
     if not isinstance(schema, dict | bool):
         raise ValueError("a schema is an object, true or false")
+    _vet_keywords(schema)
     if loop := find_cycle(_references(schema)):
         raise ValueError(f"its references go round for ever: {' -> '.join(loop)}")
     try:

@@ -21,6 +21,7 @@ UNSUPPORTED = "unsupported_feature"
 Route: TypeAlias = tuple[Key, ...]
 
 _OUTPUT = re.compile(r"steps\.(.+?)\.output((?:\.[^.\s]+)*)")
+_PREFIXED = re.compile(r"(\{\{ *(?:args|inputs?)\.(\w+) *\}\})")
 _TYPE_WITH = {
     "command": "deterministic",
     "prompt": "llm",
@@ -163,6 +164,9 @@ class EntryReader:
         if not text.strip() or "\0" in text:
             raise self.document.refusal(f"`{route[-1]}` must have text in it, and no NUL character.", *route)
         self._mention(names(text), route)
+        for written, name in _PREFIXED.findall(text) if "{{" in text else ():
+            if name in self.args:
+                self._warn("placeholder_unfilled", f"{written} stays as it is. Write {{{{{name}}}}}.", route)
 
     def _mention(self, placeholders: Sequence[str], route: Route) -> None:
         for name in dict.fromkeys(placeholders):
@@ -176,6 +180,9 @@ class EntryReader:
                 self._warn(
                     "placeholder_unfilled", f"{{{{{name}}}}} stays as it is. Did you mean `steps.{step}.output`?", route
                 )
+            elif name.startswith("steps."):
+                message = f"{{{{{name}}}}} stays as it is. A step's output is `steps.ID.output`."
+                self._warn("placeholder_unfilled", message, route)
             elif self.args and (guess := did_you_mean(name, self.args)).startswith(" Did"):
                 self._warn(
                     "placeholder_unfilled", f"{{{{{name}}}}} is no argument, so it stays as it is.{guess}", route

@@ -17,6 +17,7 @@ from sluiceway.forms.stepfile.models import request
 from sluiceway.forms.stepfile.plan import Plan
 from sluiceway.kernel.errors import Diagnostic, Refusal, Severity
 from sluiceway.steps.agents.spec import Agent, Llm
+from sluiceway.steps.gates import SubprocessGate
 from sluiceway.steps.site import Site
 
 _FIRST_WORD = re.compile(r"(?:\s*#.*\n)*+\s*([\w./+-]++)(?=\s|;|$)(?!\s*\()")
@@ -28,7 +29,7 @@ _OF_THE_SHELL = frozenset(
 
 
 def check(plan: Plan, site: Site) -> list[Diagnostic]:
-    found = [*_triggers(plan, site), *_files(plan, site), *_models(plan, site), *_services(plan, site)]
+    found = [fault for look in (_triggers, _files, _programs, _models, _services) for fault in look(plan, site)]
     return sorted(found, key=lambda diagnostic: diagnostic.line or 0)
 
 
@@ -75,7 +76,6 @@ def _triggers(plan: Plan, site: Site) -> Iterator[Diagnostic]:
 
 def _files(plan: Plan, site: Site) -> Iterator[Diagnostic]:
     """A missing file refuses a step that comes first. Otherwise it is a warning, as an earlier step may make it."""
-    on_path = cache(lambda word: shutil.which(word, path=site.env.get("PATH", os.defpath)))
     for entry in plan.entries.values():
         spec = entry.spec
         cwd = getattr(spec, "cwd", None) or "."
@@ -96,19 +96,29 @@ def _files(plan: Plan, site: Site) -> Iterator[Diagnostic]:
                     "flow_missing",
                     f"there is no file {path}. A path starts at this file's folder.",
                 )
-        elif (
-            isinstance(spec, keys.ShellSpec) and (first := _FIRST_WORD.match(spec.command)) and "||" not in spec.command
-        ):
-            if "/" in first[1] and not os.path.exists(site.cwd / cwd / first[1]):
-                message = (
-                    f"there is no file {first[1]}. Commands run in {site.cwd / cwd}, not in the flow file's folder."
-                )
-                yield _missing(plan, entry, "command", "command_missing", message)
-            elif "/" not in first[1] and first[1] not in _OF_THE_SHELL and not on_path(first[1]):
-                message = f"`{first[1]}` is not on PATH. Install it, unless an earlier step does."
+        elif "/" in (word := _program(getattr(spec, "command", ""))) and not os.path.exists(site.cwd / cwd / word):
+            message = f"there is no file {word}. Commands run in {site.cwd / cwd}, not in the flow file's folder."
+            yield _missing(plan, entry, "command", "command_missing", message)
+
+
+def _programs(plan: Plan, site: Site) -> Iterator[Diagnostic]:
+    """A gate that cannot start fails every attempt, and each of those may be paid for."""
+    on_path = cache(lambda word: shutil.which(word, path=site.env.get("PATH", os.defpath)))
+    for entry in plan.entries.values():
+        commands = [("command", entry.spec.command)] if isinstance(entry.spec, keys.ShellSpec) else []
+        commands += [("verification", gate.command) for gate in entry.gates if isinstance(gate, SubprocessGate)]
+        for key, command in commands:
+            if (word := _program(command)) and "/" not in word and not on_path(word):
+                message = f"`{word}` is not on PATH. Install it, unless an earlier step does."
                 yield plan.document.diagnostic(
-                    message, *entry.route, "command", kind="command_unresolved", severity="warning", step=entry.id
+                    message, *entry.route, key, kind="command_unresolved", severity="warning", step=entry.id
                 )
+
+
+def _program(command: str) -> str:
+    """The program that a command begins with and cannot do without, or ""."""
+    first = _FIRST_WORD.match(command)
+    return first[1] if first and first[1] not in _OF_THE_SHELL and "||" not in command else ""
 
 
 def _missing(plan: Plan, entry: Entry, key: str, kind: str, message: str) -> Diagnostic:

@@ -6,13 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
-from sluiceway.forms.units import MAX_SECONDS
+from sluiceway.forms.units import MAX_SECONDS, Milliseconds
 from sluiceway.steps.agents.spec import Mode, Thinking
 from sluiceway.steps.workspace.policy import Permissions, Recovery
 
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0)]
-Milliseconds = Annotated[int, Meta(gt=0, le=MAX_SECONDS * 1000)]
 Schema = dict[str, Any] | bool
 
 
