@@ -122,3 +122,9 @@ def test_a_stream_is_masked_the_same_however_it_is_cut(secrets, pieces):
         safe, held = mask.split(held + piece)
         masked += safe
     assert masked + mask(held) == mask("".join(pieces))
+
+
+def test_a_secret_is_masked_line_by_line_and_in_either_spelling_of_json():
+    mask = Masker(["{\n  first-long-line\n  second-long-line\n}", 'caf"é'])
+    assert mask("{ first-long-line second-long-line }") == "{ *** *** }"
+    assert mask(r"caf\"é caf\"\u00e9") == "*** ***"

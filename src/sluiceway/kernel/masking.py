@@ -7,14 +7,17 @@ import re
 from collections.abc import Iterable
 
 MASK = "***"
+_TELLING = 12  # A shorter line of a secret, such as `}`, gives nothing away.
 
 
 class Masker:
-    """Replaces each secret, as it is and as JSON spells it."""
+    """Replaces each secret and each long line of one, as it is and as JSON spells it."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         values = {secret.strip() for secret in secrets} - {""}
-        self._spellings = sorted(values | {json.dumps(value)[1:-1] for value in values}, key=len, reverse=True)
+        values |= {part for value in values for line in value.splitlines() if len(part := line.strip()) >= _TELLING}
+        quoted = {json.dumps(value, ensure_ascii=escaped)[1:-1] for value in values for escaped in (True, False)}
+        self._spellings = sorted(values | quoted, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, self._spellings))) if values else None
 
     def __bool__(self) -> bool:
