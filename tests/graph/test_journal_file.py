@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from flowing import Flow, task
+from sluiceway.store import jsonl
 from support.graphs import JOURNAL, SCRIPT, chain, ran, run
 from support.project import eventually
 
@@ -19,8 +20,6 @@ pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def test_a_chain_takes_one_sync_a_task_and_its_replay_takes_none(monkeypatch):
-    from sluiceway.store import jsonl
-
     syncs, sync = [], jsonl._sync
     monkeypatch.setattr(jsonl, "_sync", lambda fd: syncs.append(sync(fd)))
     assert [(run(chain()) and len(syncs)) for _ in range(2)] == [3, 3]
@@ -153,6 +152,40 @@ def test_a_kill_at_any_write_repeats_at_most_the_task_that_was_being_recorded(pr
         assert go(write, code=-9) == effects[:write]
         assert go(0) == [*effects[write - (moment != "after") :], value]
         assert len([json.loads(line) for line in journal.read_text().splitlines()]) == length
+
+
+KILLED_DURING_A_SYNC = """
+    import os, threading
+    from flowing import Flow, task
+    from sluiceway.store import jsonl
+
+    syncing, last_began = threading.Event(), threading.Event()
+
+    def slow_sync(fd):
+        syncing.set()
+        if last_began.wait(0.2):
+            threading.Event().wait()
+
+    def last():
+        last_began.set()
+        os.kill(os.getpid(), 9)
+
+    jsonl._sync = slow_sync
+    tasks = task(lambda: 1, name="first"), task(lambda: syncing.wait(), name="second"), task(last)
+    Flow(*tasks, max_workers=1, journal_path="journal.jsonl").run()
+"""
+
+
+def test_a_task_that_kills_the_process_does_not_take_the_result_before_it(project):
+    project.write("pipeline.py", KILLED_DURING_A_SYNC)
+    project.run(sys.executable, "pipeline.py", code=-9)
+    assert [record.step for record in jsonl.read_records(project.dir / "journal.jsonl")] == ["first", "second"]
+
+
+def test_a_line_that_passes_its_checksum_and_holds_no_record_costs_no_other(capsys):
+    run(chain())
+    JOURNAL.write_bytes(jsonl._line(b'"records":[["finished"]]') + JOURNAL.read_bytes() + jsonl._line(b'"records":['))
+    assert ran(chain()) == [] and "2 damaged line(s)" in capsys.readouterr().err
 
 
 def test_a_busy_journal_is_plain_jsonl_once_its_run_is_over():

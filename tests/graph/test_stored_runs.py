@@ -104,6 +104,15 @@ def test_a_scripts_own_journal_is_shared_with_python(project):
     assert notes(project) == ["top", "b", "top"]
 
 
+def test_a_task_that_was_killed_while_it_was_redone_does_not_fall_back_on_its_old_result(project):
+    project.write("pipeline.py", TASKS + "Flow(b, journal_path='journal.jsonl').run()")
+    project.flow("run", "pipeline.py")
+    project.flow("resume", 1, "--from", "b", env={"CRASH": "1"}, code=-9)
+    notes(project)
+    project.flow("resume", 1)
+    assert notes(project) == ["top", "b"]
+
+
 def test_each_call_of_run_starts_afresh_and_resume_carries_on(project):
     project.write("pipeline.py", BROKEN + "Flow(a).run()\nf = Flow(b)\nf.run()\nf.override(b, 7)\nf.resume()")
     project.flow("run", "pipeline.py")

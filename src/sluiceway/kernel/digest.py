@@ -9,6 +9,7 @@ from _blake2 import blake2b  # What hashlib would give, without the cost of load
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
 )
+_BLANK = blake2b(digest_size=12)
 
 
 def to_json(value: object) -> str:
@@ -18,4 +19,6 @@ def to_json(value: object) -> str:
 
 def digest(tag: str, *parts: object) -> str:
     """Hash JSON-ready parts. The order of a dict's keys counts."""
-    return blake2b(to_json((tag, parts)).encode(), digest_size=12).hexdigest()
+    hasher = _BLANK.copy()
+    hasher.update(to_json((tag, parts)).encode())
+    return hasher.hexdigest()

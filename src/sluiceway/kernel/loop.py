@@ -10,9 +10,9 @@ from typing import Any
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import Halt, Interrupted, OverBudget, StepError
 from sluiceway.kernel.records import Finished, Retried, Started, Status, Verdicts, Waiting
-from sluiceway.kernel.replay import keep, new_stamp, replay
+from sluiceway.kernel.replay import keep, replay
 from sluiceway.kernel.run import Run
-from sluiceway.kernel.step import NOT_DONE, UNKNOWN, Lineage, Outcome, Retry, Step
+from sluiceway.kernel.step import NOT_DONE, UNKNOWN, Outcome, Retry, Step
 from sluiceway.kernel.values import Json, Unstorable
 from sluiceway.kernel.waiting import Parked, Wait
 
@@ -64,11 +64,12 @@ def _record_wait(run: Run, step: Step, parked: Parked) -> None:
 
 
 class _Loop:
-    __slots__ = ("attempt", "brake", "run", "step", "sync", "value", "verdicts", "why")
+    __slots__ = ("attempt", "brake", "run", "step", "sync", "tries", "value", "verdicts", "why")
 
     def __init__(self, run: Run, step: Step, why: str, brake: threading.Event | None, sync: bool) -> None:
         self.run, self.step, self.why, self.brake, self.sync = run, step, why, brake, sync
         self.attempt: Attempt | None = None
+        self.tries = 0
         self.value: Any = None
         self.verdicts: Verdicts = ()
 
@@ -110,6 +111,7 @@ class _Loop:
         if step.metered and run.history.throttled_until > now:
             raise Parked(Wait(run.history.throttled_until))
         number = (last.start.attempt if last else 0) + (not goes_on)
+        self.tries = (len(log.streak(step.key)) if log else 0) + (not goes_on)
         run.record(Started(step.id, step.kind, number, step.key, now, self.why, step.needs), sync=step.once)
         self.attempt, self.value, self.verdicts, self.why = Attempt(run, step, number), None, (), ""
         return self.attempt
@@ -198,7 +200,7 @@ class _Loop:
             return None
 
     def _seconds(self) -> float:
-        return round(time.monotonic() - self.attempt.began, 6) if self.attempt else 0.0
+        return int((time.monotonic() - self.attempt.began) * 1e6) / 1e6 if self.attempt else 0.0
 
     def _fail(self, error: BaseException) -> Outcome:
         if self.brake:
@@ -216,13 +218,11 @@ class _Loop:
         stored: bool = True,
     ) -> Outcome:
         run, step, attempt = self.run, self.step, self.attempt
-        key = step.key
-        attempts = len(attempt.log.streak(key)) if attempt else 0
         facts = run.dump(attempt.facts) if attempt and attempt.facts else None
-        stamp = attempt.stamp if attempt and attempt.stamp and status == "succeeded" else new_stamp()
+        stamp = attempt.stamp if attempt and attempt.stamp and status == "succeeded" else next(run.stamps)
         record = Finished(
-            step.id, step.kind, status, key if stored else "", stamp, run.clock.now(), self._seconds(),
+            step.id, step.kind, status, step.key if stored else "", stamp, run.clock.now(), self._seconds(),
             data, self.verdicts, reason, message, facts,
         )  # fmt: skip
         run.record(record, sync=self.sync)
-        return Outcome(record, self.value, Lineage(record.stamp, step.id), False, attempts, error)
+        return Outcome(record, self.value, step.id, False, self.tries, error)

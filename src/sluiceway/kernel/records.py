@@ -213,6 +213,7 @@ def to_row(record: Record | Output) -> tuple[Json, ...]:
 def from_row(row: Json) -> Any:
     """The record that a row stands for. Raises ValueError if it stands for none."""
     try:
-        return _TYPES[row[0]](*row[1:])
+        kind, fields = _TYPES[row[0]], row[1:]
+        return tuple.__new__(kind, fields) if len(fields) == len(kind._fields) else kind(*fields)
     except (LookupError, TypeError):
         raise ValueError(f"not a record: {str(row)[:80]}") from None

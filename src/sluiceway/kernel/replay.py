@@ -6,19 +6,13 @@ Otherwise it runs, and the rule says why.
 
 from __future__ import annotations
 
-import os
-
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.history import StepLog
 from sluiceway.kernel.records import Finished
 from sluiceway.kernel.run import Run
-from sluiceway.kernel.step import Lineage, Outcome, Step
+from sluiceway.kernel.step import Outcome, Step
 from sluiceway.kernel.values import Unreadable
-
-
-def new_stamp() -> str:
-    return os.urandom(8).hex()
 
 
 def replay(run: Run, step: Step) -> Outcome | str:
@@ -40,7 +34,7 @@ def _reuse(run: Run, step: Step, log: StepLog | None) -> Outcome | str:
         outcome = _outcome(run, result)
         run.reuse(step.id)
         return outcome
-    if step.portable and (found := run.history.by_key.get(key)):
+    if step.portable and (found := run.history.by_key.get(key)) and not _superseded(found, log):
         return (step.stale and step.stale(found, False)) or _refile(run, step, found, "")
     once = step.once and log and not log.harmless
     if once and result and result.status == "succeeded" and result.key.split(".")[:2] == key.split(".")[:2]:
@@ -60,12 +54,18 @@ def _reusable(step: Step, result: Finished) -> bool:
     return result.status == "succeeded" or (result.status == "failed" and step.replays_failure)
 
 
+def _superseded(result: Finished, log: StepLog | None) -> bool:
+    """Whether the step has since begun to make this result again, as when it was asked to."""
+    start = log.attempts[-1].start if log and log.attempts else None
+    return start is not None and start.key == result.key and start.at > result.at
+
+
 def _obey(run: Run, step: Step, log: StepLog) -> Outcome | str:
     assert log.directive
     if log.directive.action == "set":
         value = run.load(log.directive.value)
         data = run.dump(step.adopt(value) if step.adopt else value)
-        planted = Finished(step.id, step.kind, "succeeded", "", new_stamp(), 0, value=data)
+        planted = Finished(step.id, step.kind, "succeeded", "", next(run.stamps), 0, value=data)
         return _refile(run, step, planted, "set by hand", step.id)
     if log.directive.action == "keep" and log.result and log.result.status == "succeeded":
         return keep(run, step, log.result)
@@ -87,7 +87,7 @@ def _refile(run: Run, step: Step, result: Finished, message: str, reran: str = "
 
 def _outcome(run: Run, result: Finished, reran: str = "") -> Outcome:
     error = StepError(result.reason, result.message) if result.status == "failed" else None
-    return Outcome(result, run.load(result.value), Lineage(result.stamp, reran), True, 0, error)
+    return Outcome(result, run.load(result.value), reran, True, 0, error)
 
 
 def _why(step: Step, log: StepLog | None) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -13,7 +15,7 @@ from sluiceway.kernel.errors import Interrupted
 from sluiceway.kernel.history import History
 from sluiceway.kernel.journal import Journal, Writer
 from sluiceway.kernel.masking import Masker
-from sluiceway.kernel.records import Marked, Output, Received, Record, Reused
+from sluiceway.kernel.records import Finished, Marked, Output, Received, Record, Reused
 from sluiceway.kernel.values import Json
 
 Observer = Callable[[Record | Output], None]
@@ -53,6 +55,8 @@ class Run:
         self.patience = patience
         self.dry = dry
         self.forecast: dict[str, str] = {}
+        self.stamps = map("%016x".__mod__, itertools.count(int.from_bytes(os.urandom(8))))
+        """One for each new result. They start at random, so no other runner gives the same."""
         self.bell = threading.Event()
         """Rung by news and by cancellation."""
         self.cancelled = threading.Event()
@@ -77,14 +81,17 @@ class Run:
         return values.decode(data) if self._encodes else data
 
     def record(self, record: Record, *, sync: bool = False) -> None:
-        """Add to the journal. With `sync`, return only when this and every earlier record is on disk."""
+        """Add to the journal. With `sync`, return only when this and every earlier record is on disk.
+
+        A result is never left for another thread to write, since this one's next step may kill the process.
+        """
         with self._lock:
             if self._reused:
                 reused, self._reused = self._reused, []
                 self._enter(Reused(reused))
             self._enter(record)
         if self._writer:
-            self._writer.flush(sync=sync, wait=sync)
+            self._writer.flush(sync=sync, wait=sync or type(record) is Finished)
         if self._observer:
             self._observer(record)
 

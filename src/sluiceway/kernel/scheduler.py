@@ -15,11 +15,11 @@ from sluiceway.kernel.pool import Pool
 from sluiceway.kernel.replay import replay
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.step import Outcome, Step
-from sluiceway.kernel.tuples import NamedTuple
+from sluiceway.kernel.tuples import Struct
 from sluiceway.kernel.waiting import RECHECK_SECONDS, Parked, Waitlist
 
 
-class Node(NamedTuple):
+class Node(Struct):
     """A step to be. `build` is called, with the outcomes so far, once each of `needs` has one of any status."""
 
     id: str
@@ -58,10 +58,12 @@ class _Scheduler:
         self.missing: dict[str, int] = {}
         self.dependents: dict[str, list[Node]] = {}
         for node in nodes:
-            unmet = [need for need in node.needs if need not in outcomes]
-            self.missing[node.id] = len(unmet)
-            for need in unmet:
-                self.dependents.setdefault(need, []).append(node)
+            unmet = 0
+            for need in node.needs:
+                if need not in outcomes:
+                    self.dependents.setdefault(need, []).append(node)
+                    unmet += 1
+            self.missing[node.id] = unmet
             if not unmet:
                 self.ready.append(node)
 
@@ -133,7 +135,7 @@ class _Scheduler:
     def _settle(self, step: Step, why: str, result: Outcome | BaseException) -> None:
         if isinstance(result, Outcome):
             self.outcomes[step.id] = result
-            for node in self.dependents.get(step.id, ()):
+            for node in self.dependents.pop(step.id, ()):
                 self.missing[node.id] -= 1
                 if not self.missing[node.id]:
                     self.ready.append(node)

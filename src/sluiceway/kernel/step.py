@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.records import Finished, Status
-from sluiceway.kernel.tuples import NamedTuple
+from sluiceway.kernel.tuples import NamedTuple, Struct
 from sluiceway.kernel.values import Json
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Lineage(NamedTuple):
         return Lineage(digest("after", sorted(parts)), next((part.reran for part in parts.values() if part.reran), ""))
 
 
-class Step(NamedTuple):
+class Step(Struct):
     """A unit of work. It is reused while its `definition`, its `inputs` and what it comes `after` are unchanged."""
 
     id: str
@@ -109,15 +109,19 @@ NOT_DONE: Any = object()
 UNKNOWN: Any = object()
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct):
     """A step's result. `attempts` counts those that led to it; `error` is the exception of the last one."""
 
     record: Finished
     value: Any
-    lineage: Lineage
+    reran: str = ""
     reused: bool = False
     attempts: int = 0
     error: BaseException | None = None
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self.record.stamp, self.reran)
 
     @property
     def status(self) -> Status:

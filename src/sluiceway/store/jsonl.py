@@ -23,8 +23,8 @@ from sluiceway.store import blobs
 from sluiceway.store.locks import FileLock
 
 _OURS = b'{"sluiceway":'
-_HEAD = b'%s%d,"crc":"' % (_OURS, FORMAT)
-_BODY = len(_HEAD) + len(b'00000000",')
+_LEAD = b'%s%d,"crc":"%%08x",' % (_OURS, FORMAT)
+_BODY = len(_LEAD % 0)
 _RECORDS, _BLOB = b'"records":', b'"blob":'
 _BOM = b"\xef\xbb\xbf"
 _BUSY = 32  # Commits.
@@ -32,7 +32,7 @@ _ROOM = 1 << 17
 
 
 def _line(body: bytes) -> bytes:
-    return b'%s%08x",%s}\n' % (_HEAD, crc32(body), body)
+    return b"%s%s}\n" % (_LEAD % crc32(body), body)
 
 
 class _Contents:
@@ -43,10 +43,17 @@ class _Contents:
         self.blobs: dict[str, str] = {}
         self.foreign = self.damaged = self.torn = 0
         self._parsed: dict[str, Any] = {}
+        commits: list[bytes] = []
         raw = b"\n"
         for raw in file:
             line = raw.strip().removeprefix(_BOM)
-            if line.startswith(_HEAD) and self._take(line):
+            body = line[_BODY:-1]
+            if line[:_BODY] == _LEAD % crc32(body):
+                if body.startswith(_BLOB):
+                    text = body[len(_BLOB) :].decode(errors="replace")
+                    self.blobs[blobs.address(text)] = text
+                else:
+                    commits.append(body.removeprefix(_RECORDS))
                 continue
             version = line.removeprefix(_OURS).partition(b",")[0]
             if line.startswith(_OURS) and version.isdigit() and int(version[:9]) > FORMAT:
@@ -58,21 +65,19 @@ class _Contents:
             elif line:
                 self.damaged += 1
         self.ends_line = raw.endswith(b"\n") or self.torn > 0
+        self._parse(commits)
 
-    def _take(self, line: bytes) -> bool:
-        body = line[_BODY:-1]
-        if line[len(_HEAD) : _BODY] != b'%08x",' % crc32(body):
-            return False
+    def _parse(self, commits: Sequence[bytes]) -> None:
+        """All in one call, which is far faster. If that fails, each by itself, so that a bad one costs no other."""
         try:
-            if body.startswith(_BLOB):
-                text = body[len(_BLOB) :].decode()
-                self.blobs[blobs.address(text)] = text
+            parsed = blobs.unpack(f"[{b','.join(commits).decode()}]", self.blobs.get, self._parsed)
+            self.records += [from_row(row) for rows in parsed for row in rows if row[0] != "output"]
+        except (ValueError, TypeError, LookupError, RecursionError):
+            if len(commits) == 1:
+                self.damaged += 1
             else:
-                rows = blobs.unpack(body[len(_RECORDS) :].decode(), self.blobs.get, self._parsed)
-                self.records += [from_row(row) for row in rows if row[:1] != ["output"]]
-        except (ValueError, TypeError, KeyError, RecursionError):
-            return False
-        return True
+                for commit in commits:
+                    self._parse([commit])
 
 
 def read_records(path: str | os.PathLike[str]) -> list[Record]:

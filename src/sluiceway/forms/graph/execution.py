@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from contextlib import AbstractContextManager, suppress
+from functools import lru_cache, partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sluiceway.forms.graph import keys
 from sluiceway.forms.graph.progress import say
@@ -19,23 +19,22 @@ from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.records import Finished
-from sluiceway.kernel.replay import new_stamp
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.scheduler import Node, schedule
-from sluiceway.kernel.step import Gate, Lineage, Outcome, Retry, Step, Verdict
-from sluiceway.kernel.tuples import NamedTuple
+from sluiceway.kernel.step import Outcome, Retry, Step, Verdict
+from sluiceway.kernel.tuples import Struct
 from sluiceway.kernel.values import Unreadable, Unstorable
 
 if TYPE_CHECKING:
     from sluiceway.forms.graph.awaiting import EventLoop
 
+Watch: TypeAlias = Callable[[Attempt], AbstractContextManager[object]]
+
 KIND = "task"
 _STATES = {state.value: state for state in StepState}
-_ONCE = Retry()
-_UNWATCHED = nullcontext()
 
 
-class Settled(NamedTuple):
+class Settled(Struct):
     """A task that has its result. `token` stands for its key and value in the keys of its dependents."""
 
     result: StepResult
@@ -67,7 +66,7 @@ class Execution:
         keyed: bool,
         journal_path: str | None = None,
         prefix: str = "",
-        watch: Callable[[Attempt], AbstractContextManager[object]] | None = None,
+        watch: Watch | None = None,
         on_result: Callable[[Finished], None] | None = None,
     ) -> None:
         self.graph, self.run, self.prefix = graph, run, prefix
@@ -86,8 +85,8 @@ class Execution:
             key = digest("planted", data) if self._definitions else "planted"
         except Unstorable:
             data, key = None, ""
-        record = Finished(self.prefix + result.name, KIND, "succeeded", key, new_stamp(), 0, value=data)
-        outcome = self._outcomes[record.step] = Outcome(record, result.value, Lineage())
+        record = Finished(self.prefix + result.name, KIND, "succeeded", key, next(self.run.stamps), 0, value=data)
+        outcome = self._outcomes[record.step] = Outcome(record, result.value)
         self.settled[result.name] = Settled(result, outcome, key or record.stamp, planted=True)
 
     def drive(self, width: int, fail_fast: bool) -> None:
@@ -114,43 +113,42 @@ class Execution:
     def _nodes(self, *, detached: bool) -> list[Node]:
         prefix, build = self.prefix, self._build
         return [
-            Node(prefix + name, tuple([prefix + need.name for need in task.depends_on]), partial(build, task))
+            Node(prefix + name, [prefix + need.name for need in task.depends_on], partial(build, task))
             for name, task in self.graph.items()
             if bool(task.detached) is detached and name not in self.settled
         ]
 
     def _build(self, task: Task, _: object) -> Step:
-        name, settled = task.name, self.settled
-        needs = {need.name: settled.get(need.name) or self._settle(need.name) for need in task.depends_on}
-        step_id, action = self.prefix + name, partial(self._act, task, needs)
-        definitions = self._definitions
-        definition = definitions.of[name] if definitions else ""
-        for need in needs.values():
-            if need.result.state is not StepState.SUCCEEDED and (reason := _held_back(task, needs)):
-                return Step(step_id, KIND, action, definition, "held back", condition=partial(str, reason))
-        retry = _ONCE
+        name, definitions = task.name, self._definitions
+        needs: dict[str, Settled] = {}
+        all_succeeded = True
+        for need in task.depends_on:
+            needs[need.name] = settled = self.settled.get(need.name) or self._settle(need.name)
+            all_succeeded &= settled.outcome.ok
+        step = Step(self.prefix + name, KIND, partial(self._act, task, needs))
+        step.definition = definitions.of[name] if definitions else ""
+        if not all_succeeded and (reason := _held_back(task, needs)):
+            return step._replace(inputs="held back", condition=partial(str, reason))
+        step.lenient, step.timeout = True, task.timeout_s
+        if self._watch:
+            step.action = partial(_watched, self._watch, step.action)
+        if task.when is not None:
+            step.condition = partial(self._when, task.when, needs)
+        if task.validate is not None:
+            step.contract = partial(self._validate, task.validate, name, needs)
         if task.retry:
-            retry = Retry(task.retry + 1, 0, task.retry_backoff_base_ms / 1000, task.retry_max_backoff_ms / 1000)
-        inputs, stale = "", None
+            step.retry = Retry(task.retry + 1, 0, task.retry_backoff_base_ms / 1000, task.retry_max_backoff_ms / 1000)
+        if task.retry_until:
+            step.gates = [partial(self._until, task.retry_until)]
+        if task.outputs:
+            step.gates = [*step.gates, partial(self._wrote, task)]
         if definitions:
-            inputs = keys.inputs_of(task, sorted([(need, it.token) for need, it in needs.items()]), self._journal_path)
+            tokens = [(need, needs[need].token) for need in sorted(needs)]
+            step.inputs = keys.inputs_of(task, tokens, self._journal_path)
+            step.portable = bool(self._journal_path) and name not in definitions.shared
             if task.outputs or not task.cache or name in definitions.opaque or definitions.imports[name]:
-                stale = partial(self._stale, task, definitions)
-        return Step(
-            step_id,
-            KIND,
-            action,
-            definition,
-            inputs,
-            condition=None if task.when is None else partial(self._when, task.when, needs),
-            contract=None if task.validate is None else partial(self._validate, task.validate, name, needs),
-            gates=self._gates(task) if task.retry_until or task.outputs else (),
-            retry=retry,
-            timeout=task.timeout_s,
-            stale=stale,
-            portable=bool(self._journal_path) and definitions is not None and name not in definitions.shared,
-            lenient=True,
-        )
+                step.stale = partial(self._stale, task, definitions)
+        return step
 
     def _values(self, needs: Mapping[str, Settled]) -> dict[str, Any]:
         """The dependencies' values. With a journal, each call gets copies of its own."""
@@ -161,11 +159,11 @@ class Execution:
         }
 
     def _act(self, task: Task, needs: Mapping[str, Settled], attempt: Attempt) -> Any:
-        with self._watch(attempt) if self._watch else _UNWATCHED:
-            return self._await(attempt.call(partial(task.fn, **self._values(needs))), task.timeout_s)
+        return self._await(attempt.call(partial(task.fn, **self._values(needs))), task.timeout_s)
 
     def _await(self, value: Any, timeout: float | None = None) -> Any:
-        if not hasattr(type(value), "__await__") or not isinstance(value, Awaitable):
+        cls: type = type(value)
+        if not _is_awaitable(cls):
             return value
         with self._lock:
             if self._loop is None:
@@ -186,10 +184,6 @@ class Execution:
         verdict = self._ask(validate, needs)
         if type(verdict).__name__ in ("bool", "bool_") and not verdict:  # NumPy has a False of its own.
             raise ValueError(f"the validate= of task {name!r} returned False")
-
-    def _gates(self, task: Task) -> list[Gate]:
-        gates: list[Gate] = [partial(self._until, task.retry_until)] if task.retry_until else []
-        return [*gates, partial(self._wrote, task)] if task.outputs else gates
 
     def _until(self, accept: Callable[[Any], object], _: Attempt, value: Any) -> Verdict:
         try:
@@ -231,7 +225,8 @@ class Execution:
     def _settle(self, name: str) -> Settled:
         outcome = self._outcomes[self.prefix + name]
         record, token, key = outcome.record, "", None
-        result = StepResult(name, _STATES[record.status], outcome.value, attempts=outcome.attempts)
+        result = StepResult(name, _STATES[record.status], outcome.value)
+        result.attempts = outcome.attempts
         log = self.run.history.steps[record.step]
         if outcome.reused:
             result.cached = True
@@ -247,7 +242,7 @@ class Execution:
             blocked = any(self.settled[need.name].blocked for need in self.graph[name].depends_on)
         if self._definitions:
             key = record.key or log.attempts[-1].start.key
-            result.step_key = keys.public(*key.split(".")[:2]) if not key.endswith("held back.") else None
+            result.step_key = keys.public(key) if not key.endswith("held back.") else None
             if not outcome.stored:
                 token = record.stamp  # Unique, so nothing is replayed on the strength of a value we cannot compare.
                 say(f"warning  {name}: {record.message}. It and its dependents will run again next time.")
@@ -257,6 +252,16 @@ class Execution:
                 self._on_result(record)
         settled = self.settled[name] = Settled(result, outcome, token, blocked)
         return settled
+
+
+@lru_cache(maxsize=256)
+def _is_awaitable(cls: type) -> bool:
+    return issubclass(cls, Awaitable)
+
+
+def _watched(watch: Watch, action: Callable[[Attempt], Any], attempt: Attempt) -> Any:
+    with watch(attempt):
+        return action(attempt)
 
 
 def _held_back(task: Task, needs: Mapping[str, Settled]) -> str | None:

@@ -37,12 +37,22 @@ class Definitions:
             except Exception as error:  # Reading a user's object can run its code, which can raise anything.
                 self.of[task.name] = digest("opaque", task.name)
                 self.opaque[task.name] = f"what it uses cannot be compared with last time ({error})"
-        shapes = [(self.of[task.name], frozenset([need.name for need in task.depends_on])) for task in tasks]
-        counts = Counter(shapes)
-        for task, shape in zip(tasks, shapes, strict=True):
+        twins = self._twins(tasks)
+        for task in tasks:
             log = history.steps.get(prefix + task.name)
             last = log.result.key.partition(".")[0] if log and log.result else None
-            self._tell_apart(task.name, counts[shape] > 1, last)
+            self._tell_apart(task.name, task.name in twins, last)
+
+    def _twins(self, tasks: Sequence[Task]) -> set[str]:
+        """The tasks that have the same definition and dependencies as another."""
+        alike = Counter(self.of.values())
+        shapes = {
+            task.name: (definition, frozenset([need.name for need in task.depends_on]))
+            for task in tasks
+            if alike[definition := self.of[task.name]] > 1
+        }
+        counts = Counter(shapes.values())
+        return {name for name, shape in shapes.items() if counts[shape] > 1}
 
     def _tell_apart(self, name: str, twin: bool, last: str | None) -> None:
         """Twins get their names added. A task keeps the key that it has when it gains or loses a twin."""
@@ -67,8 +77,9 @@ def inputs_of(task: Task, needs: Sequence[object], journal_path: str | None = No
     return digest("inputs", needs, files.survey(task.inputs, journal_path))
 
 
-def public(definition: str, inputs: str) -> str:
-    return f"{STEP_KEY_VERSION}:{definition}{inputs}"
+def public(key: str) -> str:
+    """A task's key as users see it. It comes after nothing but its inputs, so the last part is empty."""
+    return f"{STEP_KEY_VERSION}:{key.replace('.', '')}"
 
 
 def compute_step_key(task: Task, dep_keys: Iterable[str] | Mapping[str, str] = ()) -> str:
@@ -77,4 +88,4 @@ def compute_step_key(task: Task, dep_keys: Iterable[str] | Mapping[str, str] = (
     definitions = Definitions([task], History())
     if definitions.opaque:
         raise ValueError(f"task {task.name!r} has no key: {definitions.opaque[task.name]}")
-    return public(definitions.of[task.name], inputs_of(task, needs))
+    return public(definitions.of[task.name] + inputs_of(task, needs))

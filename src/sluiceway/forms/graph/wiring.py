@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from sluiceway.forms.graph.tasks import TaskDef, registry
-from sluiceway.forms.python.signatures import layers, signature
+from sluiceway.forms.python.signatures import Signature, layers, signature
 from sluiceway.kernel.errors import did_you_mean
 
 Task: TypeAlias = TaskDef[Any]
 Graph: TypeAlias = dict[str, Task]
 """Tasks by name, each after its dependencies."""
+
+_NUMBER = (int, float)
 
 
 def wire(terminals: Sequence[Task]) -> Graph:
@@ -53,24 +55,22 @@ def _ancestry(terminals: Sequence[Task]) -> dict[Task, None]:
     """The terminals and all that they depend on, dependencies first. A loop, since a chain can be very long."""
     done: dict[Task, None] = {}
     entered: set[Task] = set()
-    stack = [(task, False) for task in reversed(terminals)]
+    stack = list(reversed(terminals))
     while stack:
-        task, leaving = stack.pop()
-        if leaving:
-            done[task] = None
-        elif task not in entered:
-            entered.add(task)
-            stack.append((task, True))
-            for need in reversed(task.depends_on):
-                if not isinstance(need, TaskDef):
-                    raise ValueError(f"task {task.name!r}: depends_on takes tasks, and was given {not_a_task(need)}.")
-                stack.append((need, False))
-        elif task not in done:
-            from sluiceway.kernel.cycles import find_cycle
+        if (task := stack[-1]) in entered:
+            done[stack.pop()] = None
+            continue
+        entered.add(task)
+        for need in task.depends_on[::-1]:
+            if not isinstance(need, TaskDef):
+                raise ValueError(f"task {task.name!r}: depends_on takes tasks, and was given {not_a_task(need)}.")
+            if need not in entered:
+                stack.append(need)
+            elif need not in done:
+                from sluiceway.kernel.cycles import find_cycle
 
-            needs = {t.name: [need.name for need in t.depends_on] for t in entered}
-            cycle = " -> ".join(find_cycle(needs) or ())
-            raise ValueError(f"Cycle detected: {cycle}. Remove one of these from depends_on to break the cycle.")
+                cycle = " -> ".join(find_cycle({t.name: [it.name for it in t.depends_on] for t in entered}) or ())
+                raise ValueError(f"Cycle detected: {cycle}. Remove one of these from depends_on to break the cycle.")
     return done
 
 
@@ -90,44 +90,50 @@ def _check_options(task: Task) -> None:
     if type(task.name) is not str:
         raise ValueError(f"a task's name must be text. Write name={str(task.name)!r}.")
     for option in ("retry", "retry_backoff_base_ms", "retry_max_backoff_ms"):
-        if not isinstance(value := getattr(task, option), (int, float)) or not value >= 0:
+        if not isinstance(value := getattr(task, option), _NUMBER) or not value >= 0:
             raise ValueError(f"task {task.name!r}: {option} must be a number, 0 or more, not {value!r}.")
-    if (seconds := task.timeout_s) is not None and not (isinstance(seconds, (int, float)) and seconds > 0):
+    if (seconds := task.timeout_s) is not None and not (isinstance(seconds, _NUMBER) and seconds > 0):
         raise ValueError(f"task {task.name!r}: timeout_s must be seconds above 0, or None, not {seconds!r}.")
 
 
 def _check_parameters(task: Task) -> None:
-    fed = [need.name for need in task.depends_on]
-    keywords, required, _ = signature(task.fn)
-    if keywords is not None:
-        for name in fed:
-            if name not in keywords:
+    takes = signature(task.fn)
+    if takes.keywords is not None:
+        for need in task.depends_on:
+            if need.name not in takes.keywords:
+                fed = _fed(task)
                 fix = f"def {task.name}({', '.join(fed)})" if all(map(str.isidentifier, fed)) else "**kwargs"
                 raise ValueError(
-                    f"task {task.name!r} depends on {name!r}, but its function has no parameter of that name. "
+                    f"task {task.name!r} depends on {need.name!r}, but its function has no parameter of that name. "
                     f"Each value arrives as a keyword argument named after its task, so write {fix}."
                 )
-    _check_fed(task, "function", required, fed)
-    for option, gate in (("when", task.when), ("validate", task.validate)):
-        if gate is not None:
-            _check_fed(task, f"{option}=", signature(_callable(task, option, gate)).required, fed)
+    _check_fed(task, "function", takes)
+    if task.when is not None:
+        _check_fed(task, "when=", _gate(task, "when", task.when))
+    if task.validate is not None:
+        _check_fed(task, "validate=", _gate(task, "validate", task.validate))
     if task.retry_until is not None:
-        _, required, positional = signature(_callable(task, "retry_until", task.retry_until))
-        if len(required) > 1 or not positional:
+        takes = _gate(task, "retry_until", task.retry_until)
+        if len(takes.required) > 1 or not takes.positional:
             raise ValueError(
                 f"task {task.name!r}: retry_until gets one argument, the task's value. "
                 "Write retry_until=lambda value: ..."
             )
 
 
-def _callable(task: Task, option: str, gate: Callable[..., object]) -> Callable[..., object]:
+def _gate(task: Task, option: str, gate: Callable[..., object]) -> Signature:
     if not callable(gate):
         raise ValueError(f"task {task.name!r}: {option} takes a function, not {gate!r}. Write {option}=lambda ...: ...")
-    return gate
+    return signature(gate)
 
 
-def _check_fed(task: Task, part: str, required: Sequence[str], fed: Sequence[str]) -> None:
-    for name in required:
+def _fed(task: Task) -> list[str]:
+    return [need.name for need in task.depends_on]
+
+
+def _check_fed(task: Task, part: str, takes: Signature) -> None:
+    fed = _fed(task) if takes.required else []
+    for name in takes.required:
         if name not in fed:
             raise ValueError(
                 f"task {task.name!r}: nothing feeds the parameter {name!r} of its {part}.{did_you_mean(name, fed)} "

@@ -28,7 +28,6 @@ Summary: TypeAlias = tuple[object, Sequence[Any]]
 
 _SEES_ALL_LOCALS = frozenset({"super", "locals", "vars", "eval", "exec"})
 _SEES_ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
-_OWN_MODULE = frozenset({"sys", "modules", "__name__"})
 _PLAIN = SCALARS | {int}
 _METHODS = (FunctionType, classmethod, staticmethod)
 _COSMETIC = frozenset({"__doc__", "__module__", "__qualname__", "__firstlineno__"})
@@ -142,21 +141,16 @@ class Fingerprints:
         for use in reading.outer:
             value = around[use.name]  # A builtin is missing.
             parts.append(None if value is MISSING else [self._use(value, use, around, mentions)])
-        if not _SEES_ALL_GLOBALS.isdisjoint(around) or _OWN_MODULE.issubset(code.co_names):
+        if not _SEES_ALL_GLOBALS.isdisjoint(around) or _picks_from_own_module(code.co_names):
             parts.append(self._scope(scope, mentions))
-        if fn.__defaults__ or fn.__kwdefaults__:
-            positional = code.co_varnames[: code.co_argcount]
-            defaults = dict(zip(reversed(positional), reversed(fn.__defaults__ or ()), strict=False))
-            given = defaults | (fn.__kwdefaults__ or {}) | given
+        given = _defaults(fn) | given
         for name in sorted(given):
             value = given[name]
             if type(value) in _PLAIN or not _SEES_ALL_LOCALS.isdisjoint(around):
                 parts += name, self._value(value, mentions)
             else:
-                parts += (
-                    name,
-                    [self._use(value, use, around, mentions) for use in reading.parameters if use.name == name],
-                )
+                uses = [use for use in reading.parameters if use.name == name]
+                parts += name, [self._use(value, use, around, mentions) for use in uses]
         if fn.__dict__:
             uses = [use for use in reading.outer if use.writes]
             tallies = {use.path[0][1] if use.path else str(use.writes)[1:] for use in uses}
@@ -242,6 +236,19 @@ def _added_folders(code: CodeType, around: Mapping[str, Any]) -> list[str] | Non
         return None
     paths = [it for it in (*code.co_consts, *around.values()) if isinstance(it, str | os.PathLike)]
     return [os.path.abspath(path) for path in paths if os.path.isdir(path)]
+
+
+def _picks_from_own_module(names: Sequence[str]) -> bool:
+    return "modules" in names and "sys" in names and "__name__" in names
+
+
+def _defaults(fn: FunctionType) -> dict[str, Any]:
+    found = dict(fn.__kwdefaults__) if fn.__kwdefaults__ else {}
+    names, at = fn.__code__.co_varnames, fn.__code__.co_argcount
+    for value in (fn.__defaults__ or ())[: -at - 1 : -1]:
+        at -= 1
+        found[names[at]] = value
+    return found
 
 
 def _held(cell: CellType) -> Any:

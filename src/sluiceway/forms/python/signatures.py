@@ -7,12 +7,12 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from sluiceway.kernel.tuples import NamedTuple
+from sluiceway.kernel.tuples import Struct
 
 _VAR_POSITIONAL, _VAR_KEYWORD = 0x04, 0x08
 
 
-class Signature(NamedTuple):
+class Signature(Struct):
     """`keywords` is None if any keyword will do. `positional` says whether it takes an argument by position."""
 
     keywords: Sequence[str] | None
