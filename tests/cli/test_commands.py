@@ -154,3 +154,8 @@ def test_a_result_is_the_same_text_in_any_locale(project):
 def test_a_run_does_not_need_its_standard_streams(project, closed):
     project.run("sh", "-c", f"flow run {project.steps({'id': 'a', 'command': 'cat; echo hi'})} {closed}")
     assert project.show()["value"] == "hi\n"
+
+
+def test_a_deleted_working_folder_gives_a_message(project):
+    script = f"mkdir gone; cd gone; rmdir ../gone; flow run ../{project.steps({'id': 'a', 'command': 'true'})}"
+    assert "No such file or directory" in project.run("sh", "-c", script, code=1).stderr

@@ -213,3 +213,18 @@ def test_a_wrappers_transcript_has_its_answer_and_not_the_envelope(project, wrap
     wrapper("cat answer")
     project.flow("run", project.steps({"id": "a", "type": "llm", "cli": "./agent", "prompt": "p"}))
     assert project.flow("logs", 1, "a").stdout == "hello\n"
+
+
+def test_an_argument_that_an_edit_adds_takes_its_default_or_is_asked_for(project):
+    project.flow("run", project.steps({"id": "a", "command": "false"}), code=1)
+    project.steps({"id": "a", "command": "echo {{name}}"}, args={"name": None})
+    assert "--name and `--reuse-from 1`" in project.flow("resume", 1, code=1).stderr
+    project.steps({"id": "a", "command": "echo {{name}}"}, args={"name": "Ada"})
+    assert project.flow("resume", 1).stdout == "Ada\n"
+
+
+def test_no_line_of_a_long_secret_is_stored(project):
+    key = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END KEY-----\n"
+    step = {"id": "a", "command": "echo $KEY; printenv KEY | sed s/^/log:/", "secrets": ["KEY"]}
+    assert "log:***" in project.flow("run", project.steps(step), env={"KEY": key}).stdout
+    assert not any(b"MIIEvQ" in file.read_bytes() for file in project.home.glob("store.db*"))

@@ -28,7 +28,9 @@ def tell(text: str) -> None:
 
 
 def warn(*diagnostics: Diagnostic) -> None:
-    here = os.path.join(os.getcwd(), "")
+    here = ""
+    with suppress(OSError):  # The folder may have been deleted.
+        here = os.path.join(os.getcwd(), "")
     for diagnostic in diagnostics:
         tell(str(diagnostic._replace(file=diagnostic.file and diagnostic.file.removeprefix(here))))
 

@@ -23,6 +23,11 @@ RUN_ID = _RunId()
 def _use_store(context: click.Context, parameter: click.Parameter, folder: str | None) -> None:
     if folder:
         os.environ["FLOW_HOME"] = os.path.abspath(folder)
+        for setting in (
+            "FLOW_DATABASE_URL",
+            "FLOW_TEMPORAL_ADDRESS",
+        ):  # The folder is the store, even beside a cluster.
+            os.environ.pop(setting, None)
 
 
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document.")

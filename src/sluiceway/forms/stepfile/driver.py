@@ -18,7 +18,7 @@ from sluiceway.forms.stepfile.preflight import folder_fault
 from sluiceway.forms.stepfile.spec import Binding
 from sluiceway.forms.verification import fill_gate
 from sluiceway.kernel.attempt import Attempt
-from sluiceway.kernel.errors import StepError
+from sluiceway.kernel.errors import Refusal, StepError
 from sluiceway.kernel.records import Planned
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.scheduler import Node, schedule
@@ -39,7 +39,11 @@ WIDTH = 64
 
 def drive(plan: Plan, run: Run, site: Site, args: Mapping[str, Any]) -> Ending:
     """The flow's value is the output of the last step in the file."""
-    builder = _Builder(plan, site, args)
+    added = [param for param in plan.params if param.name not in args]  # By an edit, since the run began.
+    if lacking := next((param for param in added if param.required), None):
+        advice = f"Give it a default and resume, or run the flow with {lacking.flag} and `--reuse-from {site.run}`"
+        raise Refusal.of("input_missing", f"the run began without the argument `{lacking.name}`. {advice}.")
+    builder = _Builder(plan, site, {param.name: args.get(param.name, param.default) for param in plan.params})
     entries, outcomes = list(plan.entries.values()), builder.outcomes
     run.record(Planned([(entry.id, entry.kind, list(entry.needs)) for entry in entries]))
     nodes = [Node(entry.id, list(entry.needs), partial(builder.build, entry)) for entry in entries]

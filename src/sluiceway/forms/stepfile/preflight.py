@@ -72,6 +72,11 @@ def _triggers(plan: Plan, site: Site) -> Iterator[Diagnostic]:
             config = site.config_path or "a flows.json beside the flow"
             message = f"trigger `{trigger.id}` has no executor. Add `{trigger.executor}` to `executors` in {config}."
             yield plan.document.diagnostic(message, "triggers", index, "executor", kind="no_executor")
+        if trigger.stale_after_ms is not None:
+            message = "`staleAfterMs` has no effect, as `flow emit` delivers each event at once. Remove it."
+            yield plan.document.diagnostic(
+                message, "triggers", index, "staleAfterMs", kind="no_effect", severity="warning"
+            )
 
 
 def _files(plan: Plan, site: Site) -> Iterator[Diagnostic]:

@@ -203,7 +203,7 @@ class Trigger(Keys):
     event_type: Text | None = None
     pattern: dict[str, Any] | None = None
     dedupe_key_template: Text | None = None
-    stale_after_ms: Milliseconds = 300_000
+    stale_after_ms: Milliseconds | None = None
 
 
 class StepFile(Keys, kw_only=True):

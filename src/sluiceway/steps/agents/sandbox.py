@@ -23,7 +23,14 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|HEADER)
 _SHORTEST_KEY = 8
 _WHOLE_SETTINGS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_AUTH_CONTENT")
 _WAYS_INTO_THE_STORE = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_", "FLOW_WORKSPACE_REMOTE")
-_WAYS_INTO_A_CLUSTER = ("TEMPORAL_", "PGPASS", "PGSERVICE")
+_WAYS_INTO_A_CLUSTER = ("TEMPORAL_", "PGPASS", "PGSERVICE", "PGSSL")
+_CLUSTER_KEY_FILES = (
+    ("PGPASSFILE", ".pgpass"),
+    ("PGSERVICEFILE", ".pg_service.conf"),
+    ("PGSSLKEY", ".postgresql/postgresql.key"),
+    ("TEMPORAL_CONFIG_FILE", ".config/temporalio/temporal.toml"),
+    ("TEMPORAL_TLS_CLIENT_KEY_PATH", ""),
+)
 _LOGINS = (
     ("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
     ("CODEX_HOME", ".codex", "auth.json"),
@@ -97,7 +104,8 @@ def sealed(site: Site) -> Sandbox:
 def _hidden(site: Site) -> list[Path]:
     (private := site.store.home.resolve() / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
     logins = (home_of(site, variable, usual) / name for variable, usual, name in _LOGINS)
-    return [private, *(path.resolve() for path in logins if path.is_file())]
+    keys = (home_of(site, variable, usual) for variable, usual in _CLUSTER_KEY_FILES if site.store.shared)
+    return [private, *(path.resolve() for path in (*logins, *keys) if path.is_file())]
 
 
 def home_of(site: Site, variable: str, usual: str) -> Path:
