@@ -1,4 +1,6 @@
-"""The first paint of `flow ui` in Chromium, each time from a server that has read nothing yet, and the other views."""
+"""The first paint of `flow ui` in Chromium, each time from a server that has read nothing yet, the other views, and
+the tools of `flow mcp`.
+"""
 
 import os
 import shutil
@@ -7,8 +9,12 @@ import statistics
 import subprocess
 import sys
 import urllib.request
+from functools import partial
 
-from harness import FLOW, Row, command, report, side_by_side
+from anyio.from_thread import start_blocking_portal
+from harness import FLOW, Row, command, report, side_by_side, timed
+from mcp import Client
+from mcp.client.stdio import StdioServerParameters
 from playwright.sync_api import sync_playwright
 
 from sluiceway.kernel.records import Ended
@@ -27,6 +33,7 @@ LOUD = """
 version: 0.1.0
 steps: [{id: loud, type: deterministic, command: "seq 1000000 9000000 | head -c 50000000"}]
 """
+SMALL = 'version: 0.1.0\nsteps: [{id: a, type: deterministic, command: "true"}]'
 FIRST_PAINT = """() => new Promise((done) => new PerformanceObserver((list) => {
   for (const entry of list.getEntriesByName("first-contentful-paint")) done(entry.startTime / 1000);
 }).observe({ type: "paint", buffered: true }))"""
@@ -34,6 +41,9 @@ FIRST_PAINT = """() => new Promise((done) => new PerformanceObserver((list) => {
 
 def fill(folder):
     """Run 1 is long and run 2 is loud."""
+    (folder / "flows").mkdir()
+    for number in range(1000):
+        (folder / "flows" / f"small{number}.yaml").write_text(SMALL)
     for name, text in (("long.py", LONG), ("loud.yaml", LOUD)):
         (folder / name).write_text(text)
         command([FLOW, "run", name], folder)()
@@ -64,6 +74,27 @@ def first_paint(browser, folder, path, expected):
             server.send_signal(signal.SIGINT)
 
 
+def mcp_rows(folder, python):
+    server = StdioServerParameters(command=FLOW, args=["mcp"], env={"FLOW_HOME": str(folder / "home")}, cwd=folder)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
+
+        def call(tool, args):
+            assert not portal.call(client.call_tool, tool, args).is_error
+
+        for tool, work, args in (
+            ("catalog", "1,000 flows", {}),
+            ("validate", "one of 1,000 flows", {"flow": "small999"}),
+            ("show", "10,000 runs stored", {"id": RUNS}),
+            ("show", "5,000 steps", {"id": 1}),
+            ("show", "50 MB of output", {"id": 2}),
+            ("wait", "a run that has ended", {"id": RUNS}),
+            ("start", "one of 1,000 flows", {"flow": "small999"}),
+        ):
+            ours, floor = side_by_side(partial(timed, partial(call, tool, args)), python, rounds=3)
+            yield Row(f"MCP `{tool}`, {work}", ours, "`python -c pass`", floor)
+    command([FLOW, "shutdown"], folder)()
+
+
 def rows(folder):
     fill(folder)
     with (
@@ -87,6 +118,7 @@ def rows(folder):
     ):
         ours, floor = side_by_side(command([FLOW, *argv], folder), python, rounds=3)
         yield Row(work, ours, "`python -c pass`", floor)
+    yield from mcp_rows(folder, python)
 
 
 if __name__ == "__main__":

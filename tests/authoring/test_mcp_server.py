@@ -78,3 +78,10 @@ def test_it_does_not_serve_the_agent_of_a_run_whose_cli_starts_it_outside_the_sa
 def test_without_its_extra_it_says_how_to_get_it(project):
     script = "import sys; sys.modules['mcp'] = None; from sluiceway.cli.main import main; main()"
     assert "pip install '.[mcp]'" in project.run(sys.executable, "-c", script, "mcp", code=2).stderr
+
+
+def test_a_result_that_is_huge_or_not_text_fits_an_agents_context(project):
+    project.flow("run", project.steps({"id": "a", "command": r"seq 200000; printf 'end\377'"}), "--json")
+    with connected(project) as call:
+        for result in (call("show", id=1), call("wait", id=1)):
+            assert len(str(result)) < 35_000 and "200000\nend\ufffd" in result["value"]

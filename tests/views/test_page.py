@@ -182,3 +182,30 @@ def test_keys_a_phone_and_the_dark(project, site, page):
     page.keyboard.press("u")
     expect(page.locator("#over .run")).to_have_count(1)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_double_click_does_not_answer_the_question_that_moves_under_it(project, site, page):
+    project.flow("run", project.steps(ask("To staging?"), ask("To production?", id="live")), code=3)
+    page.goto(site.address("runs/1"))
+    page.get_by_label("Then resume it here").first.uncheck()
+    # The moment that the first question has gone, see what a second click would land on.
+    page.evaluate("""() => {
+      const { x, y } = document.querySelector(".reply .primary").getBoundingClientRect();
+      const [main, left] = [document.querySelector("main"), document.getElementsByClassName("question")];
+      window.under = new Promise((done) => new MutationObserver(() => {
+        if (left.length === 1) done(document.elementFromPoint(x + 9, y + 9).tagName);
+      }).observe(main, { childList: true }));
+    }""")
+    page.get_by_role("button", name="Approve").first.click()
+    assert page.evaluate("under") == "DIV"
+    assert [it["text"] for it in project.show()["questions"]] == ["To production?"]
+    press(page, "Approve")
+    eventually(lambda: not project.show()["questions"])
+
+
+def test_the_buttons_never_cover_their_question(project, site, page, agent):
+    project.flow("run", project.steps(*chain(agent("edit", "seq 200 > long.txt"), ask())), code=3)
+    page.goto(site.address("runs/1"))
+    asked = page.locator(".asked").bounding_box()
+    page.set_viewport_size({"width": 1280, "height": int(asked["y"] + asked["height"]) + 20})
+    assert page.locator(".reply").bounding_box()["y"] >= asked["y"] + asked["height"]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.project import eventually
 from support.viewing import ask, chain, held
 
 COLOUR = re.compile(r"\x1b\[[\d;]*[1-9][\d;]*m")
@@ -124,3 +125,27 @@ def test_quick_commands_load_none_of_the_views_libraries(project):
         imported = project.flow(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         assert re.search(r"\| +click\n", imported)
         assert not re.search(r"\| +(rich|jinja2|starlette|fast_sugiyama|opentelemetry)\n", imported)
+
+
+def test_a_pipe_is_told_once_that_a_step_which_waits_has_started(project):
+    project.write("nap.py", "from sluiceway import flow\n@flow\nasync def nap(f): await f.sleep('0.2s')")
+    said = project.flow("run", "nap.py").stderr
+    assert said.count("start   sleep") == 1 and "  ok      sleep\n" in said
+
+
+def test_top_and_the_page_say_what_went_wrong(project, site):
+    project.write("job.py", "from sluiceway import flow\n@flow\nasync def job(f): raise KeyError('colour')")
+    project.flow("run", "job.py", code=1)
+    project.flow("run", project.steps({"id": "lint", "command": "echo too long; exit 4"}), code=1)
+    killed = project.spawn("run", project.steps({"id": "a", "command": held("go", "touch began")}))
+    eventually((project.dir / "began").exists)
+    killed.kill()
+    killed.wait()
+    project.flow("schedule", "add", "job.py", "--cron", "0 0 29 2 *")
+    project.write("job.py", "def (")
+    project.flow("schedule", "fire", 1)
+    eventually(lambda: project.json("top")["notices"])
+    for text in (project.flow("top").stdout, site.fetch()[1]):
+        for said in ("KeyError: ", "lint: gate exit_code failed: exited 4: too long", "died: flow resume 3"):
+            assert said in text
+        assert "schedule 1, job: no run at" in text

@@ -37,7 +37,8 @@ def _complete(
             found.update(source(context))
     # The shells' scripts put a word on the command line as it is, unquoted.
     fit = (word for word in found if word.startswith(typed) and _is_inert(word))
-    items = [CompletionItem(word, help=one_line(found[word], 60) or None) for word in fit]
+    # fish's script ends a description at its first comma.
+    items = [CompletionItem(word, help=one_line(found[word], 60).replace(",", "") or None) for word in fit]
     return items or [CompletionItem(typed, type="file")] * (_flows in sources)
 
 
@@ -46,13 +47,13 @@ def _is_inert(word: str) -> bool:
 
 
 def _runs(context: click.Context) -> Offers:
-    return ((str(run["id"]), f"{run['flow']}, {standing(run)}") for run in list_runs(open_store(), limit=50))
+    return ((str(run["id"]), f"{run['flow']}: {standing(run)}") for run in list_runs(open_store(), limit=50))
 
 
 def _steps(context: click.Context) -> Offers:
     run = context.params.get("run") or RUN_ID(next(iter(context.args), 0))  # After `--from`, click has not parsed it.
     logs = open_store().history(run).current()
-    return ((log.id, f"{log.kind}, {log.status}") for log in logs)
+    return ((log.id, f"{log.kind}: {log.status}") for log in logs)
 
 
 def _listed(context: click.Context) -> Offers:

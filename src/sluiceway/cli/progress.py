@@ -12,6 +12,7 @@ from sluiceway.cli import console
 from sluiceway.control.report import timestamp
 from sluiceway.kernel import records as r
 from sluiceway.store.runs import Store
+from sluiceway.views.status import IDLE_KINDS
 
 
 @contextmanager
@@ -25,8 +26,15 @@ def progress(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Out
         return
 
     console.tell(f"run {run}: {store.summary(run).flow}")
+    begun: dict[tuple[int, str], int] = {}
 
     def observe(source: int, record: r.Record | r.Output) -> None:
+        if type(record) is r.Finished:
+            begun.pop((source, record.step), None)
+        elif type(record) is r.Started:
+            if begun.get((source, record.step)) == record.attempt:  # It was parked, and goes on.
+                return
+            begun[source, record.step] = record.attempt
         if line := describe(record):
             console.tell(f"  {line}" if source == run else f"    run {source}: {line}")
 
@@ -47,9 +55,9 @@ def describe(record: r.Record | r.Output) -> str | None:
             return f"retry   {step} in {again - at:.1f}s: {_first_line(message)}"
         case r.Waiting(step=step, until=until, question=None):
             return f"wait    {step}" + (f" until {timestamp(until)}" if until else "")
-        case r.Finished(step=step, status=status, seconds=seconds, message=message):
-            word = "ok" if status == "succeeded" else status
-            return f"{word:8}{step} ({seconds:.1f}s)" + (f": {_first_line(message)}" if message else "")
+        case r.Finished(step=step, kind=kind, status=status, seconds=seconds, message=message):
+            word, took = "ok" if status == "succeeded" else status, f" ({seconds:.1f}s)" * (kind not in IDLE_KINDS)
+            return f"{word:8}{step}{took}" + (f": {_first_line(message)}" if message else "")
         case r.Marked(name="state", value=state):
             return f"state   {state}"
         case r.Output(step=step, stream="notice", text=text):

@@ -36,7 +36,8 @@ def top(store: Store, as_json: bool, *, flow: str | None = None, run: int | None
         return watch.board(flow, since=time.time() - recent) if run is None else Board.of([watch.look(run)])
 
     if as_json:
-        console.emit({"runs": [_document(run) for group in board()[:3] for run in group]})
+        needing, going, over, _, notices = board()
+        console.emit({"runs": [_document(run) for run in (*needing, *going, *over)], "notices": notices})
     elif not can_draw(sys.stdout):
         console.say(styles.fitted(_lines(watch, board(), 200, _UNBOUNDED), _UNBOUNDED, _UNBOUNDED).plain)
     else:
@@ -77,6 +78,7 @@ def _lines(watch: Watch, board: Board, width: int, height: int) -> list[Text]:
     names = min(max((cell_len(f"#{run.id} {run.summary.flow}") for run in runs), default=0), max(width // 3, 14))
     needing = Text(f"{len(board.needing):,} for you", "bold yellow") if board.needing else ""
     lines = [styles.spaced(Text("Sluiceway", "bold"), needing, f"{len(board.going):,} in progress")]
+    lines += [Text(f"! {one_line(notice)}", "yellow") for notice in board.notices[-_MOST_STEPS:]]
     for title, group in groups.items():
         lines += [Text(), Text(title, "dim")] if group else []
         for run in group:

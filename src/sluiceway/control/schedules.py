@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import time
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from sluiceway.control.cron import Cron
@@ -60,6 +62,13 @@ def require(store: Store, schedule: int) -> Schedule:
     if (found := get(store, schedule)) is None:
         raise Refusal.of("schedule_unavailable", f"there is no schedule {schedule}. See `flow schedule list`.")
     return found
+
+
+def notices(found: Sequence[Schedule]) -> list[str]:
+    """Why these schedules have not started the runs that they were meant to."""
+    overdue = any(it.due is not None and it.due < time.time() - 60 for it in found)
+    notes = [f"schedule {it.id}, {it.job.flow}: {it.note}" for it in found if it.note]
+    return notes + ["a slot is overdue, as after a reboot or `flow shutdown`. To go on: flow init"] * overdue
 
 
 def save(store: Store, uid: str, cron: Cron, job: Job, now: float) -> int:

@@ -1,12 +1,16 @@
-"""Each tool runs one `flow` command in a process of its own, so a flow's Python is always read afresh and can neither
+"""A tool that may load a flow runs the `flow` command, so that the flow's Python is always read afresh and can neither
 disturb the protocol nor bring the server down. There is no tool that answers a question or loosens a limit.
 """
 
 from __future__ import annotations
 
 import json
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
@@ -15,13 +19,19 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from sluiceway.steps.results import as_text, tail
+from sluiceway.control import catalog as flows
+from sluiceway.control import report
+from sluiceway.kernel.errors import Refusal, StoreError
+from sluiceway.steps.flow_path import flow_folders
+from sluiceway.steps.results import as_text, readable, tail
+from sluiceway.store.runs import open_store
 
 Document = dict[str, Any]
 Flow = Annotated[str, Field(min_length=1, description="A flow file's path, or a name from the catalog.")]
-RunId = Annotated[int, Field(ge=1, description="The id that `start` gave.")]
+RunId = Annotated[int, Field(ge=1, lt=2**31, description="The id that `start` gave.")]
 
 _LONGEST_OUTPUT = 4000
+_LONGEST_VALUE = 20_000
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _INSTRUCTIONS = """\
 Sluiceway runs flows: procedures whose order, proof, approval and budget the runner enforces. Look in `catalog` for \
@@ -32,9 +42,10 @@ server = MCPServer("sluiceway", instructions=_INSTRUCTIONS, version=version("slu
 
 
 @server.tool(annotations=_READS)
-async def catalog() -> Document:
+def catalog() -> Document:
     """List the flows that can be started by name, with their arguments, and the files that are broken."""
-    return await _flow("catalog", "--broken")
+    with _refusing():
+        return _legible(flows.read(flow_folders(os.environ, Path.cwd())).document(broken=True))
 
 
 @server.tool()
@@ -58,15 +69,16 @@ async def start(
 
 
 @server.tool(annotations=_READS)
-async def show(
+def show(
     id: RunId, last: Annotated[int, Field(ge=1, description="How many of the latest steps to give.")] = 50
 ) -> Document:
     """Show a run as it stands: its phase, verdict, value, steps, gates, open questions and cost."""
-    shown = await _flow("show", "--tail", str(last), str(id))
+    with _refusing(), closing(open_store()) as store:
+        shown = report.show(store, id)
+    shown["steps"] = shown["steps"][-last:]
     for step in shown["steps"]:
-        if len(text := as_text(step["output"])) > _LONGEST_OUTPUT:
-            step["output"] = f"(the end of `flow logs {id} {step['id']}`)\n{tail(text, length=_LONGEST_OUTPUT)}"
-    return shown
+        _cut(step, id, _LONGEST_OUTPUT, "output", "detail")
+    return _legible(_cut(shown, id, _LONGEST_VALUE, "value", "args", "detail"))
 
 
 @server.tool(annotations=_READS)
@@ -74,7 +86,28 @@ async def wait(
     id: RunId, seconds: Annotated[float, Field(ge=0, le=86400, description="Most clients give up after 60.")] = 50
 ) -> Document:
     """Wait until a run ends or needs a person. If a diagnostic says `wait_timeout`, it is still going: wait again."""
-    return await _flow("wait", "--timeout", f"{seconds:.3f}s", str(id))
+    return _cut(await _flow("wait", "--timeout", f"{seconds:.3f}s", str(id)), id, _LONGEST_VALUE, "value")
+
+
+def _cut(document: Document, run: int, length: int, *keys: str) -> Document:
+    """An agent's context has no room for all that a step can print."""
+    for key in keys:
+        if len(text := as_text(document[key])) > length:
+            document[key] = f"(only the end: `flow show {run} --json` has it all)\n{tail(text, length=length)}"
+    return document
+
+
+def _legible(document: Document) -> Document:
+    """The protocol cannot carry bytes that are not UTF-8."""
+    return dict(json.loads(readable(as_text(document))))
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, StoreError, OSError) as error:
+        raise ToolError(readable(str(error))) from None
 
 
 async def _flow(command: str, *words: str, stdin: str = "{}") -> Document:
@@ -89,4 +122,4 @@ async def _flow(command: str, *words: str, stdin: str = "{}") -> Document:
         document = {"runId": None}
     if document.get("runId", 0) is None:
         raise ToolError(tail(done.stderr.decode(errors="replace")) or f"`flow {command}` exited {done.returncode}.")
-    return document
+    return _legible(document)

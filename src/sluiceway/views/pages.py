@@ -14,7 +14,7 @@ from sluiceway.kernel.values import plain
 from sluiceway.store.runs import Store
 from sluiceway.views import graph, status, story
 from sluiceway.views.markup import render, require_extra
-from sluiceway.views.watch import Glance, Look, Watch
+from sluiceway.views.watch import Look, Watch
 
 WINDOW = 100
 """A page shows this many steps at once."""
@@ -71,7 +71,7 @@ class Pages:
             "logs": logs,
             "graph": graph.of_run(look, logs),
             "timeline": story.timeline(look, logs),
-            "children": [Glance(self.store, child) for child in self.store.children(look.id)],
+            "children": list(self.watch.glances(self.store.children(look.id))),
             "args": plain(look.summary.args),
             "value": story.spelt(plain(ended.value)) if ended and ended.value is not None else "",
             "detail": story.spelt(ended.detail) if ended else "",

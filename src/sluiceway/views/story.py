@@ -20,7 +20,7 @@ from sluiceway.store.runs import Store
 from sluiceway.views import status
 from sluiceway.views.status import Status
 from sluiceway.views.watch import Look
-from sluiceway.views.wording import cost, exposed
+from sluiceway.views.wording import cost, duration, exposed
 
 MOST_TEXT = 40_000
 """Of one attempt's output, or of one value, this many characters are shown."""
@@ -110,6 +110,12 @@ def timeline(look: Look, logs: Sequence[StepLog]) -> dict[str, list[Bar]]:
         step: [Bar(it, places[it.start] * scale, (places[it.end] - places[it.start]) * scale) for it in row]
         for step, row in rows.items()
     }
+
+
+def took(attempts: Iterable[Span]) -> str:
+    """Nothing, if all that is known is when an attempt began: a runner that is killed records no end."""
+    seconds = [it.end - it.start for it in attempts if it.end > it.start or it.status is not status.INTERRUPTED]
+    return duration(sum(seconds)) if seconds else ""
 
 
 def price(look: Look, span: Span) -> str:

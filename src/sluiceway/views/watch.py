@@ -6,13 +6,13 @@ A look reads only what the journal has gained since the last one. A `Watch` is f
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from sluiceway.control import report
+from sluiceway.control import report, schedules
 from sluiceway.control.questions import OpenQuestion, open_questions
 from sluiceway.kernel.budget import Budget
 from sluiceway.kernel.errors import StoreError
@@ -27,6 +27,7 @@ MOST_FOLLOWED = 50
 """Of the runs that are at work, and of those that need a person, a board reads the journals of this many."""
 
 _DAY = 86400
+_READING_SECONDS = 0.15
 
 
 class Activity(NamedTuple):
@@ -54,6 +55,13 @@ class Glance:
         self.store, self.summary, self.id, self.now = store, summary, summary.id, time.time()
         self.phase = report.phase(store, summary)
         self.questions: list[OpenQuestion] = []
+        self.failure = ""
+        """Why it failed, if its journal has been read for that."""
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether its runner died with nothing to replace it."""
+        return (self.summary.phase, self.phase) == ("working", "suspended")
 
     @property
     def status(self) -> Status:
@@ -81,7 +89,8 @@ class Glance:
         summary = self.summary
         waits = {"waiting_children": "waits for other runs", "needs_help": "waits for a person"}.get(self.phase)
         wakes = f"wakes in {duration(summary.ready_at - self.now)}" if summary.ready_at else ""
-        return " · ".join(filter(None, [summary.state, waits, wakes]))
+        died = f"its runner died: flow resume {self.id}" * self.abandoned
+        return " · ".join(filter(None, [summary.state, self.failure, died, waits, wakes]))
 
     def meters(self) -> list[Meter]:
         return []
@@ -97,6 +106,12 @@ class Look(Glance):
         super().__init__(store, summary)
         self.history, self.logs = history, history.current()
         self.questions = open_questions(store, summary, history)
+        self.failure = _failure(history) if self.status.tone == "bad" else ""
+
+    @property
+    def seconds(self) -> float:
+        last_heard = getattr(self.history.latest, "at", 0) - self.summary.created
+        return max(super().seconds, last_heard if self.abandoned else 0)
 
     def status_of(self, log: StepLog) -> Status:
         return status.of_step(log, self.status, live=self.phase == "working")
@@ -106,7 +121,7 @@ class Look(Glance):
         if self.questions:
             return one_line(self.questions[0].question.text)
         if self.phase == "needs_help":
-            return one_line(self.history.ended.detail if self.history.ended else "") or "answered, and ready to resume"
+            return one_line(self.history.ended.detail if self.history.ended else "") or f"ready to go on: flow resume {self.id}"
         return super().headline
 
     @property
@@ -165,13 +180,24 @@ class Look(Glance):
         return ""
 
 
+def _failure(history: History) -> str:
+    if not (ended := history.ended):
+        return ""
+    for log in history.current() if ended.verdict == "step_failed" and (ended.step or not ended.kind) else ():
+        if log.status == "failed" and log.result and ended.step in (None, log.id):
+            return one_line(f"{log.id}: {log.result.message}")
+    is_traceback = ended.detail.startswith("Traceback")
+    return one_line(ended.detail.strip().rpartition("\n")[2] if is_traceback else ended.detail)
+
+
 class Board(NamedTuple):
-    """`older` is where the next page of runs that are over begins."""
+    """`older` is where the next page of runs that are over begins. `notices` tell of schedules that started no run."""
 
     needing: list[Glance]
     going: list[Glance]
     over: list[Glance]
     older: int | None
+    notices: Sequence[str] = ()
 
     @classmethod
     def of(cls, runs: list[Glance], older: int | None = None) -> Board:
@@ -193,6 +219,7 @@ class Watch:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._reading = lru_cache(4 * MOST_FOLLOWED)(lambda uid: _Reading(History()))
+        self._failure = lru_cache(4096)(lambda run, _updated: _failure(store.recent(run)))
 
     def look(self, run: int) -> Look:
         return self._look(self.store.summary(run))
@@ -203,6 +230,16 @@ class Watch:
         for record in records:
             reading.history.apply(record)
         return Look(self.store, summary, reading.history)
+
+    def glances(self, summaries: Iterable[Summary]) -> Iterator[Glance]:
+        """With the reasons of those that failed. If their journals are long, some get theirs at a later look."""
+        deadline = time.thread_time() + _READING_SECONDS
+        for summary in summaries:
+            glance = Glance(self.store, summary)
+            if glance.status.tone == "bad" and time.thread_time() < deadline:
+                with suppress(StoreError):
+                    glance.failure = self._failure(summary.id, summary.updated)
+            yield glance
 
     def board(self, flow: str | None = None, *, since: float = 0, before: int | None = None, limit: int = 50) -> Board:
         """All runs that are not over, and `limit` of those that have ended `since` a moment, with ids `before` one."""
@@ -216,5 +253,7 @@ class Watch:
                         runs[run.id] = self._look(run)
         where = f"phase IN ('finished', 'stopped') AND {ours} AND updated >= ? AND id < ?"
         over = store.select(where, (flow, since, before or 2**31 - 1), limit + 1)
-        runs |= {run.id: Glance(store, run) for run in over[:limit]}
-        return Board.of(list(runs.values()), over[limit - 1].id if len(over) > limit else None)
+        runs |= {run.id: run for run in self.glances(over[:limit])}
+        board = Board.of(list(runs.values()), over[limit - 1].id if len(over) > limit else None)
+        ours_too = [it for it in schedules.every(store) if flow in (None, it.job.flow)]
+        return board._replace(notices=schedules.notices(ours_too))

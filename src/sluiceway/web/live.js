@@ -1,7 +1,7 @@
 // Keeps the page up to date, by asking the server for its main part.
 
 const main = document.querySelector("main"), line = document.getElementById("line");
-let timer, latest = 0, revealed;
+let timer, latest = 0, revealed, asked, settling;
 
 async function refresh() {
   clearTimeout(timer);
@@ -15,6 +15,7 @@ async function refresh() {
       morph(main, fresh);
       document.title = main.dataset.title;
       reveal();
+      settle();
     } else state = ["bad", "open the address that flow ui printed last"];
   } catch {
     if (turn !== latest) return;
@@ -34,6 +35,16 @@ function reveal() {
   }
 }
 
+// A question that has just come, or moved up, takes no answer for a moment: the click was meant for what was there before.
+function settle() {
+  if (asked === (asked = [...main.querySelectorAll(".question")].map((form) => form.id).join())) return;
+  const hold = (held) => main.querySelectorAll(".reply button").forEach((button) => (button.inert = held));
+  hold(true);
+  clearTimeout(settling);
+  settling = setTimeout(hold, 1000, false);
+}
+
 document.addEventListener("visibilitychange", refresh);
 reveal();
+settle();
 refresh();

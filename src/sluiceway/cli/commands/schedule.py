@@ -85,13 +85,10 @@ def show(as_json: bool) -> None:
     elif found:
         rows = [(it.id, it.job.flow, *it.cron, _next(it), _latest(store, it)) for it in found]
         console.say(console.table([("ID", "FLOW", "CRON", "ZONE", "NEXT", "LATEST"), *rows]))
-        for schedule in found:
-            if schedule.note:
-                console.say(f"\nschedule {schedule.id}: {schedule.note}")
     else:
         console.tell("there are no schedules. Add one: flow schedule add FLOW --cron WHEN")
-    if any(it.due is not None and it.due < time.time() - 60 for it in found):
-        console.tell("a slot is overdue, as after a reboot or `flow shutdown`. To go on: flow init")
+    for notice in schedules.notices(found):
+        console.tell(notice)
 
 
 @common

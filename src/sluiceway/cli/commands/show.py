@@ -10,6 +10,7 @@ from sluiceway.control import report
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.results import brief
 from sluiceway.store.runs import open_store
+from sluiceway.views.status import IDLE_KINDS
 from sluiceway.views.wording import cost, standing
 
 
@@ -70,4 +71,5 @@ def _row(step: report.Document) -> tuple[object, ...]:
     gates = ", ".join(gate["type"] + ("" if gate["passed"] else " FAILED") for gate in step["gates"])
     note = "reused" if step["reused"] else step["why"] and f"ran again, because {step['why']}"
     remarks = "; ".join(filter(None, [gates and f"gates: {gates}", note]))
-    return step["id"], step["kind"], step["status"], step["attempts"], f"{step['seconds']:.1f}s", remarks
+    worked = step["kind"] not in IDLE_KINDS and (step["seconds"] or step["status"] in ("succeeded", "failed"))
+    return step["id"], step["kind"], step["status"], step["attempts"], f"{step['seconds']:.1f}s" * bool(worked), remarks
