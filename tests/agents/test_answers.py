@@ -84,3 +84,25 @@ def test_any_answer_is_refused_or_gives_true_json(text):
     except ValueError:
         return
     assert parse(json.dumps(value, allow_nan=False), SCHEMA) == value
+
+
+APPROVAL = {"type": "object", "properties": {"ok": {"const": True}}, "required": ["ok"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "schema"),
+    [
+        ('The format is {"ok": true}. My verdict: {"ok": false}', APPROVAL),
+        ('{"ok": false}\nOnce that is fixed I would say {"ok": true}', APPROVAL),
+        ('```json\n{"ok": false}\n```\nOnce that is fixed:\n```json\n{"ok": true}\n```', APPROVAL),
+        ('I would give [] for no faults, and I found ["a leak"]', {"type": "array", "maxItems": 0}),
+        ("The lines are [4, 5], as in [1]", {"type": "array"}),
+    ],
+)
+def test_a_schema_does_not_pick_the_answer_that_it_likes(text, schema):
+    with pytest.raises(ValueError, match="several"):
+        parse(text, schema)
+
+
+def test_a_verdict_that_stands_apart_is_the_answer_though_an_example_fits_better():
+    assert parse('A pass is {"ok": true}. Mine:\n{"ok": false}\nSorry.', APPROVAL) == {"ok": False}

@@ -109,3 +109,14 @@ def test_a_conversation_that_does_not_exist_is_named(repo, model, cli):
 
     assert f"no conversation `{unknown}`" in repo.flow("run", repo.steps(agent(cli, resume=unknown)), code=1).stderr
     assert not model.requests
+
+
+def test_an_agent_in_a_subfolder_leaves_nothing_at_the_top(repo, model, cli):
+    repo.write("api/app.txt", "broken\n")
+    model.script(Run("echo fixed > app.txt"), Say("done"))
+    flow = repo.steps({"id": "edit", "type": "agent", "cli": cli, "cwd": "api", "instruction": "Mend it."})
+
+    repo.flow("run", flow)
+
+    assert repo.read("api/app.txt") == "fixed\n"
+    assert {path.name for path in repo.dir.iterdir()} == {".git", "api", "app.txt", flow}

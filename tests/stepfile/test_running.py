@@ -218,7 +218,7 @@ def test_a_wrappers_transcript_has_its_answer_and_not_the_envelope(project, wrap
 def test_an_argument_that_an_edit_adds_takes_its_default_or_is_asked_for(project):
     project.flow("run", project.steps({"id": "a", "command": "false"}), code=1)
     project.steps({"id": "a", "command": "echo {{name}}"}, args={"name": None})
-    assert "--name and `--reuse-from 1`" in project.flow("resume", 1, code=1).stderr
+    assert "--name and `--reuse-from 1`" in project.flow("resume", 1, code=2).stderr
     project.steps({"id": "a", "command": "echo {{name}}"}, args={"name": "Ada"})
     assert project.flow("resume", 1).stdout == "Ada\n"
 

@@ -237,6 +237,6 @@ def forget(store: Store, runs: Iterable[Summary]) -> None:
     with _refusing():
         Snapshots(store.home, "").shadow.forget(uids)
         if store.shared:
-            from sluiceway.control.cluster.remote import forget_remote
+            from sluiceway.control.cluster.starts import sweep
 
-            forget_remote(store, uids)
+            sweep(store, uids)

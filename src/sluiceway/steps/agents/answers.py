@@ -6,13 +6,15 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 from sluiceway.kernel.values import Json
 from sluiceway.steps import schemas
 from sluiceway.steps.agents.spec import Schema
 
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*)\n[ \t]*```\s*\Z", re.DOTALL | re.MULTILINE)
+_LINE_END = re.compile(r"[ \t\r]*$", re.MULTILINE)
 _OPENING = re.compile(r'\{\s*["}]|\[[-+\w.,\s]*+[]"{[]')
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
 _STRICT_KEYS = {"type", "properties", "required", "additionalProperties", "items", "enum", "description", "title"}
@@ -20,7 +22,7 @@ _LEFT_TO_THE_GATE = {"minimum", "maximum", "minItems", "maxItems", "minLength", 
 
 
 def parse(text: str, schema: Schema) -> Json:
-    """The JSON that the text is, or the last in it that fits the schema, or else the longest. Raises ValueError."""
+    """The JSON that the text is, or the answer among its prose. Raises ValueError."""
     fenced = _FENCED.search(text)
     for whole in (text, *(fenced.groups() if fenced else ())):
         try:
@@ -28,16 +30,45 @@ def parse(text: str, schema: Schema) -> Json:
         except ValueError:
             continue
     found, problem = [], "it holds none"
-    for piece in _bracketed(text):
+    for start, end in _bracketed(text):
+        piece = text[start:end]
         try:
-            found.append((len(piece), _load(piece)))
+            apart = not text[max(start - 40, 0) : start].rpartition("\n")[2].strip() and _LINE_END.match(text, end)
+            found.append(_Found(_load(piece), len(piece), bool(apart)))
         except ValueError as error:
             if piece.startswith("{"):  # Whatever came before was not the answer, if the model went on to this.
                 found, problem = [], f"it is not valid: {error}"
     if not found:
         raise ValueError(problem)
-    fitting = (value for _, value in reversed(found) if schemas.violations(schema, value) is None)
-    return next(fitting, max(found, key=lambda entry: entry[0])[1])
+    return _choose(found, schema)
+
+
+class _Found(NamedTuple):
+    """`apart` says that it has its lines to itself."""
+
+    value: Json
+    length: int
+    apart: bool
+
+
+def _choose(found: list[_Found], schema: Schema) -> Json:
+    """The schema may be a gate, so it must not pick `{"ok": true}` from an answer that also says `{"ok": false}`."""
+    fits = [schemas.violations(schema, it.value) is None for it in found]
+    if not any(fits):
+        return max(found, key=lambda it: it.length).value
+    keys = {key for it in compress(found, fits) if isinstance(it.value, dict) for key in it.value}
+    lists = any(isinstance(it.value, list) for it in compress(found, fits))
+
+    def competes(value: Json) -> bool:
+        if isinstance(value, dict):
+            return not keys.isdisjoint(value)
+        return lists and not all(type(item) is int for item in value)  # As in "see [1]".
+
+    rivals = [it for it, fit in zip(found, fits, strict=True) if fit or competes(it.value)]
+    last = rivals[-1]
+    if any(it.value != last.value and (it.apart or not last.apart) for it in rivals):
+        raise ValueError("it holds several values that differ. Give one alone")
+    return last.value
 
 
 def _load(text: str) -> Json:
@@ -53,8 +84,8 @@ def _finite(written: str) -> float:
     return number
 
 
-def _bracketed(text: str) -> Iterator[str]:
-    """Each outermost object or array, so that no part of a broken one is taken for the answer."""
+def _bracketed(text: str) -> Iterator[tuple[int, int]]:
+    """Where each outermost object or array is, so that no part of a broken one is taken for the answer."""
     position = 0
     while opening := _OPENING.search(text, position):
         depth = 0
@@ -65,7 +96,7 @@ def _bracketed(text: str) -> Iterator[str]:
         if depth:
             raise ValueError("it is cut off")
         position = token.end()
-        yield text[opening.start() : position]
+        yield opening.start(), position
 
 
 def strict(schema: Schema | None) -> dict[str, Any] | None:

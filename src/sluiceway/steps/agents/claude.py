@@ -68,7 +68,8 @@ class Claude(Program):
             self.cli, turn, _Meter(turn, _earlier_usage(turn, home_of(self.site, "CLAUDE_CONFIG_DIR", ".claude")))
         )
         try:
-            with tidied([turn.cwd / ".claude" / ".cc-writes"]):
+            root = next((folder for folder in (turn.cwd, *turn.cwd.parents) if (folder / ".git").exists()), turn.cwd)
+            with tidied([folder / ".claude" / ".cc-writes" for folder in (turn.cwd, root)]):
                 ended = turn.run([self.program, *self._options(turn)], talk.feed, turn.events(talk.hear), env)
         finally:
             talk.meter.flush()
