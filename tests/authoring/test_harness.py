@@ -168,3 +168,10 @@ def test_a_module_that_one_test_wrote_is_not_the_next_ones(tmp_path):
             job = "import beside\nfrom sluiceway import flow\n@flow\nasync def job(f): return beside.WORD"
             flows.write({"job.py": job, "beside.py": f"WORD = {word!r}"})
             assert flows.run("job.py").value == word
+
+
+def test_a_list_that_has_no_reply_is_empty(flows):
+    text = "from sluiceway import flow\n@flow\nasync def job(f): return await f.github.list_issues('acme/app')"
+    flows.write({"job.py": text})
+    flows.service("github.list_issues")
+    assert flows.run("job.py").value == []

@@ -122,3 +122,22 @@ def test_a_wrong_call_is_explained(verb, args, route, message):
     ((found_route, found),) = problems("slack", verb, args)
     assert found_route == route
     assert message in found
+
+
+def test_a_secret_in_a_message_is_not_posted(project, slack, github):
+    project.write(
+        "oops.py",
+        """
+        import os
+        from sluiceway import flow
+
+        @flow
+        async def oops(f):
+            said = f"login failed for {os.environ['GITHUB_TOKEN']}"
+            await f.slack.post("#ops", said, raw=True)
+            await f.github.create_issue("acme/app", said, said)
+        """,
+    )
+    project.flow("run", "oops.py")
+    sent = str([request.params for request in slack.requests + github.requests])
+    assert sent.count("login failed for ***") == 3 and project.env["GITHUB_TOKEN"] not in sent

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import psutil
 
-from support.viewing import ask, chain
+from support.viewing import Site, ask, chain
 
 LONG = """
     from sluiceway import flow
@@ -113,3 +113,10 @@ def test_a_diff_that_is_cut_says_so_and_names_every_file(project, site, agent):
     assert "1,001 more lines not shown" in text
     assert ".env (added)" in text
     assert "+key" not in text
+
+
+def test_a_secret_in_a_diff_is_pointed_out_to_whoever_approves(project, agent):
+    project.env["GITHUB_TOKEN"] = token = "ghp_madeUpForThisTest"
+    project.flow("run", project.steps(*chain(agent("edit", f"echo {token} > config"), ask())), code=3)
+    text = Site(project).fetch("runs/1")[1]
+    assert "A secret was written" in text and token not in text

@@ -136,7 +136,7 @@ def test_a_pipe_is_told_once_that_a_step_which_waits_has_started(project):
 def test_top_and_the_page_say_what_went_wrong(project, site):
     project.write("job.py", "from sluiceway import flow\n@flow\nasync def job(f): raise KeyError('colour')")
     project.flow("run", "job.py", code=1)
-    project.flow("run", project.steps({"id": "lint", "command": "echo too long; exit 4"}), code=1)
+    project.flow("run", project.steps({"id": "lint", "command": "echo F; seq 50; echo 2 failed; exit 4"}), code=1)
     killed = project.spawn("run", project.steps({"id": "a", "command": held("go", "touch began")}))
     eventually((project.dir / "began").exists)
     killed.kill()
@@ -146,6 +146,6 @@ def test_top_and_the_page_say_what_went_wrong(project, site):
     project.flow("schedule", "fire", 1)
     eventually(lambda: project.json("top")["notices"])
     for text in (project.flow("top").stdout, site.fetch()[1]):
-        for said in ("KeyError: ", "lint: gate exit_code failed: exited 4: too long", "died: flow resume 3"):
+        for said in ("KeyError: ", "lint: gate exit_code failed: exited 4: F … 2 failed", "died: flow resume 3"):
             assert said in text
         assert "schedule 1, job: no run at" in text

@@ -20,7 +20,7 @@ from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import Store
 from sluiceway.views import status
 from sluiceway.views.watch import Glance, Watch
-from sluiceway.views.wording import clean, cost, duration, one_line
+from sluiceway.views.wording import clean, cost, duration, gist, one_line
 
 _PAUSE = 0.12
 _MOST_STEPS = 10
@@ -116,12 +116,12 @@ def _describe(record: r.Record | r.Output) -> _Line | None:
         case r.Reused(steps=steps):
             return _Line(status.SUCCEEDED.sign, "dim", ", ".join(steps), "reused")
         case r.Retried(step=step, message=message):
-            return _Line("↻", "yellow", step, message)
+            return _Line("↻", "yellow", step, gist(message))
         case r.Finished(step=step, status=word, kind=kind, seconds=seconds, verdicts=verdicts, message=message):
             it = {"succeeded": status.SUCCEEDED, "failed": status.FAILED, "skipped": status.SKIPPED}[word]
             took = word if it is status.SKIPPED else duration(seconds) * (kind not in status.IDLE_KINDS)
             gates = ", ".join(gate for gate, _, _ in verdicts if gate != "exit_code")
-            remarks = [took, message or (gates and f"passed {gates}")]
+            remarks = [took, gist(message) or (gates and f"passed {gates}")]
             return _Line(it.sign, styles.COLOURS[it.tone], step, " · ".join(filter(None, remarks)))
         case r.Marked(name="state", value=state):
             return _Line("→", "cyan", state)

@@ -13,6 +13,7 @@ from sluiceway.control.report import timestamp
 from sluiceway.kernel import records as r
 from sluiceway.store.runs import Store
 from sluiceway.views.status import IDLE_KINDS
+from sluiceway.views.wording import gist
 
 
 @contextmanager
@@ -52,12 +53,12 @@ def describe(record: r.Record | r.Output) -> str | None:
         case r.Reused(steps=steps):
             return f"reused  {', '.join(steps)}"
         case r.Retried(step=step, message=message, again=again, at=at):
-            return f"retry   {step} in {again - at:.1f}s: {_first_line(message)}"
+            return f"retry   {step} in {again - at:.1f}s: {gist(message)}"
         case r.Waiting(step=step, until=until, question=None):
             return f"wait    {step}" + (f" until {timestamp(until)}" if until else "")
         case r.Finished(step=step, kind=kind, status=status, seconds=seconds, message=message):
             word, took = "ok" if status == "succeeded" else status, f" ({seconds:.1f}s)" * (kind not in IDLE_KINDS)
-            return f"{word:8}{step}{took}" + (f": {_first_line(message)}" if message else "")
+            return f"{word:8}{step}{took}" + (f": {gist(message)}" if message else "")
         case r.Marked(name="state", value=state):
             return f"state   {state}"
         case r.Output(step=step, stream="notice", text=text):
@@ -65,7 +66,3 @@ def describe(record: r.Record | r.Output) -> str | None:
         case r.Ended(verdict="success"):
             return "success"
     return None
-
-
-def _first_line(text: str) -> str:
-    return text.partition("\n")[0][:200]

@@ -256,8 +256,10 @@ class Harness:
                     answered = True
         return answered
 
-    def _receipt(self, call: Call) -> dict[str, Any]:
+    def _receipt(self, call: Call) -> Any:
         number = len(self._script.calls)
+        if call.name.startswith(("github.list_", "memory.recall", "memory.why")):
+            return []
         if call.name.startswith("slack."):
             return {"channel": call.args.get("channel", "D0TEST"), "ts": f"1700000000.{number:06d}"}
         if call.name.startswith("github."):

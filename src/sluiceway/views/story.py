@@ -65,11 +65,15 @@ class Change(NamedTuple):
 
 
 class Diff(NamedTuple):
-    """`ignored` files have changed too, and their content is not shown. `problem` says why there is no diff."""
+    """`ignored` files have changed too, and their content is not shown. `problem` says why there is no diff.
+
+    It is `masked` if a secret was written to the files.
+    """
 
     changes: Sequence[Change] = ()
     ignored: Sequence[str] = ()
     problem: str = ""
+    masked: bool = False
 
 
 def spans(look: Look, log: StepLog) -> list[Span]:
@@ -175,7 +179,8 @@ def diff(store: Store, run: int, step: str) -> Diff:
     for text in f"\n{found.patch.decode(errors='replace')}".split("\ndiff --git ")[1:]:
         changes.append(change := _change(text, room))
         room -= len(change.lines)
-    return Diff(changes, [f"{file.path} ({file.status})" for file in found.files if file.ignored])
+    ignored = [f"{file.path} ({file.status})" for file in found.files if file.ignored]
+    return Diff(changes, ignored, masked=found.masked)
 
 
 def _change(patch: str, room: int) -> Change:

@@ -21,7 +21,7 @@ from sluiceway.kernel.records import Retried
 from sluiceway.store.runs import Store, Summary
 from sluiceway.views import status
 from sluiceway.views.status import Status
-from sluiceway.views.wording import cost, dollars, duration, one_line, plural
+from sluiceway.views.wording import cost, dollars, duration, gist, one_line, plural
 
 MOST_FOLLOWED = 50
 """Of the runs that are at work, and of those that need a person, a board reads the journals of this many."""
@@ -121,7 +121,10 @@ class Look(Glance):
         if self.questions:
             return one_line(self.questions[0].question.text)
         if self.phase == "needs_help":
-            return one_line(self.history.ended.detail if self.history.ended else "") or f"ready to go on: flow resume {self.id}"
+            return (
+                one_line(self.history.ended.detail if self.history.ended else "")
+                or f"ready to go on: flow resume {self.id}"
+            )
         return super().headline
 
     @property
@@ -169,7 +172,7 @@ class Look(Glance):
             is_open = any(it.question.ticket == wait.question["ticket"] for it in self.questions)
             return one_line(wait.question["text"]) if is_open else "answered"
         if last and type(last.end) is Retried:
-            return f"again in {duration(last.end.again - self.now)}: {one_line(last.end.message)}"
+            return f"again in {duration(last.end.again - self.now)}: {gist(last.end.message)}"
         if wait and wait.runs:
             return f"waits for run{'s' * (len(wait.runs) > 1)} {one_line(' '.join(map(str, wait.runs)))}"
         if wait:
@@ -185,9 +188,8 @@ def _failure(history: History) -> str:
         return ""
     for log in history.current() if ended.verdict == "step_failed" and (ended.step or not ended.kind) else ():
         if log.status == "failed" and log.result and ended.step in (None, log.id):
-            return one_line(f"{log.id}: {log.result.message}")
-    is_traceback = ended.detail.startswith("Traceback")
-    return one_line(ended.detail.strip().rpartition("\n")[2] if is_traceback else ended.detail)
+            return f"{one_line(log.id)}: {gist(log.result.message)}"
+    return gist(ended.detail)
 
 
 class Board(NamedTuple):

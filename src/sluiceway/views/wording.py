@@ -24,6 +24,13 @@ def one_line(text: str, length: int = 200) -> str:
     return line if len(line) <= length else f"{line[: length - 1]}…"
 
 
+def gist(message: str) -> str:
+    """A failure in one line. A command's evidence, like a traceback, has its conclusion at the end."""
+    first, _, rest = message.strip().partition("\n")
+    last = one_line(rest.rpartition("\n")[2])
+    return last if first.startswith("Traceback") else f"{one_line(first, 100)} … {last}" if last else one_line(first)
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

@@ -39,9 +39,9 @@ def perform(call: Call) -> Json:
                 raise refused("a comment on GitHub cannot be blank.")
             return _create(call, _comments(target), args)
         case verbs.CreateIssue():
-            return _create(call, _path(args, "issues"), args, title=args.title, labels=args.labels)
+            return _create(call, _path(args, "issues"), args, labels=args.labels)
         case verbs.CreatePullRequest():
-            fields = {"title": args.title, "head": args.head, "base": args.base, "draft": args.draft}
+            fields = {"head": args.head, "base": args.base, "draft": args.draft}
             return _create(call, _path(args, "pulls"), args, **fields)
         case verbs.ClosePullRequest():
             return _one(call, "PATCH", _path(args, "pulls", args.number), {"state": "closed"})
@@ -97,9 +97,10 @@ def _unmarked(item: dict[str, Any]) -> dict[str, Any]:
 def _create(
     call: Call, path: str, args: verbs.Comment | verbs.CreateIssue | verbs.CreatePullRequest, **fields: Any
 ) -> Json:
-    body = args.body if args.raw else mentions.quiet(args.body)
-    if "title" in fields and not args.raw:
-        fields["title"] = mentions.quiet_title(fields["title"])
+    mask = call.attempt.run.mask
+    body = mask(args.body) if args.raw else mentions.quiet(mask(args.body))
+    if not isinstance(args, verbs.Comment):
+        fields["title"] = mask(args.title) if args.raw else mentions.quiet_title(mask(args.title))
     call.sending()
     return call.confirm(_one(call, "POST", path, {**fields, "body": f"{body}\n\n{_marker(call)}"}))
 

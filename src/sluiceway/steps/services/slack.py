@@ -46,7 +46,8 @@ def perform(call: Call) -> Json:
         return {"channel": channel, "ts": args.message_ts, "emoji": emoji}
     assert isinstance(args, Post | Reply | Dm)
     # Mentions and labelled links are all spelt with `<`. Plain @names stay text unless `link_names` is sent.
-    text = args.text if args.raw else html.escape(args.text, quote=False)
+    text = call.attempt.run.mask(args.text)
+    text = text if args.raw else html.escape(text, quote=False)
     if len(text) > MAX_MESSAGE:
         raise refused(
             f"with `&`, `<` and `>` escaped, the text is over Slack's {MAX_MESSAGE:,} characters. Shorten it."
