@@ -37,6 +37,15 @@ def label_for(coro: Coroutine[Any, Any, Any]) -> str:
     return f"{label}:{word}" if (word := next(filter(None, words), "")) else label
 
 
+def shuffled(frame: FrameType | None) -> object:
+    """If this is `as_completed` starting a task: all that it was given, which it starts in no fixed order."""
+    while frame and frame.f_globals.get("__name__") in ("asyncio.tasks", "asyncio.base_events"):
+        if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
+            return frame.f_locals.get("fs", frame.f_locals.get("aws"))
+        frame = frame.f_back
+    return None
+
+
 class Past(NamedTuple):
     """What a step comes after, and the ids of the last steps in it."""
 
@@ -62,7 +71,7 @@ class Place(NamedTuple):
             if frame.f_code is _CALLBACK and isinstance(branch := asyncio.current_task(), Branch) and branch.place:
                 return branch.place
             frame = frame.f_back
-        return Place(frame.f_code.co_filename, frame.f_lineno)
+        return tuple.__new__(Place, (frame.f_code.co_filename, frame.f_lineno))
 
 
 class Branch(asyncio.Task[Any]):
@@ -70,14 +79,20 @@ class Branch(asyncio.Task[Any]):
 
     place: Place | None = None
 
-    def __init__(self, coro: Coroutine[Any, Any, Any], scope: str, parent: Branch | None, **options: Any) -> None:
-        self.scope, self.parent = scope, parent
+    def __init__(
+        self, coro: Coroutine[Any, Any, Any], scope: str, parent: Branch | None, number: int, **options: Any
+    ) -> None:
+        self.scope, self.parent, self._number = scope, parent, number
         self.watched = self.stepped = False
         self.watchers: set[Branch] = set()
         self._past = self._start = parent.past() if parent else Past()
         self._joined: list[Past] = []
         self._passed: set[Sequence[str]] = set()
         super().__init__(coro, **options)
+
+    def __hash__(self) -> int:
+        """A set of tasks, as `asyncio.wait` gives, is then in the same order in every process."""
+        return self._number
 
     def when_done(self, callback: Callable[[Branch], object]) -> None:
         """`add_done_callback` for our own use, which does not count as waiting."""

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from sluiceway.forms.code.branches import Signal
+from sluiceway.forms.code.branches import Branch, Signal
 from sluiceway.kernel.errors import StepTimeout
 
 _MAX_SPINS = 1000
@@ -49,6 +49,8 @@ class _Selector(selectors.DefaultSelector):
 
 
 class EventLoop(asyncio.SelectorEventLoop):
+    vet_timer: Callable[[Branch, asyncio.TimerHandle, object, tuple[Any, ...]], None] | None = None
+
     def __init__(self) -> None:
         self._idle = _Selector()
         self._idle.stop = self.stop
@@ -86,6 +88,20 @@ class EventLoop(asyncio.SelectorEventLoop):
     def create_future(self) -> asyncio.Future[Any]:
         takes_turns = sys._getframe(1).f_code.co_name == "acquire"  # Siblings that share a semaphore stay siblings.
         return asyncio.Future(loop=self) if takes_turns else Signal(loop=self)
+
+    def call_at(self, when: float, callback: Any, *args: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
+        timer = super().call_at(when, callback, *args, **options)
+        if self.vet_timer and type(branch := asyncio.current_task(self)) is Branch:
+            try:
+                self.vet_timer(branch, timer, callback, args)
+            except BaseException:
+                timer.cancel()
+                raise
+        return timer
+
+    def alarm(self, when: float) -> asyncio.TimerHandle:
+        """A timer that only ends a doze, and keeps the run from parking until then."""
+        return super().call_at(when, int)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future: asyncio.Future[Any] = super().run_in_executor(executor, func, *args)

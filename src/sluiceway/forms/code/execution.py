@@ -6,15 +6,17 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable, Coroutine
+from itertools import count
 from typing import Any, NoReturn, TypeVar
 
-from sluiceway.forms.code.branches import Branch, Place, label_for
+from sluiceway.forms.code.branches import Branch, Place, label_for, shuffled
 from sluiceway.forms.code.conductor import Conductor
 from sluiceway.forms.code.effects import Effects
 from sluiceway.forms.code.eventloop import EventLoop
 from sluiceway.forms.code.failures import failures_in
 from sluiceway.forms.code.functions import Prints
 from sluiceway.forms.code.pending import Options, Pending, Work, frame_of, same
+from sluiceway.forms.code.timers import Timers
 from sluiceway.forms.program import Ending
 from sluiceway.kernel.errors import Halt, Refusal
 from sluiceway.kernel.replay import replay
@@ -42,7 +44,7 @@ class Execution:
         self.loop = EventLoop()
         self.loop.set_task_factory(self._task)  # type: ignore[arg-type]
         self.conductor = Conductor(run, self.loop)
-        self.prints = Prints([body])
+        self.prints = Prints(body)
         self.ending: Ending | None = None
         self.unawaited: dict[str, Place] = {}
         self.forgotten: str | None = None
@@ -51,11 +53,19 @@ class Execution:
         self.fatal: dict[Branch, list[str]] = {}
         """The failed steps that ended each branch."""
         self._effects = Effects(run)
+        self._timers = Timers(self, self.prints.is_ours)
+        self.loop.vet_timer = self._timers.vet
+        self._numbers = count()
+        self._started_early: dict[object, Branch] = {}
         self._counts: dict[str, int] = {}
         self._branches: set[Branch] = set()
         self._waits: dict[asyncio.Task[Any] | None, asyncio.Future[Outcome]] = {}
         self._refusal: Refusal | None = None
         self._refusals_left: int | None = None
+
+    @property
+    def alone(self) -> bool:
+        return len(self._branches) == 1
 
     def branch(self) -> Branch:
         """The branch whose code is running."""
@@ -83,7 +93,7 @@ class Execution:
         return Pending(self, id, frame_of(options, self.site.secrets), build, convert)
 
     def fork(self, coro: Coroutine[Any, Any, Any], scope: str, parent: Branch | None, **options: Any) -> Branch:
-        branch = Branch(coro, scope, parent, loop=self.loop, **options)
+        branch = Branch(coro, scope, parent, next(self._numbers), loop=self.loop, **options)
         self._branches.add(branch)
         branch.when_done(self._retire)
         return branch
@@ -101,6 +111,20 @@ class Execution:
         """A task that a branch starts is a branch. Those of a step's own code are not."""
         if not isinstance(parent := asyncio.current_task(loop), Branch):
             return asyncio.Task(coro, loop=loop, **options)
+        if coro in self._started_early:
+            return self._started_early.pop(coro)
+        given = shuffled(sys._getframe(1))
+        if isinstance(given, list | tuple):
+            coros = filter(asyncio.iscoroutine, dict.fromkeys(given))
+            self._started_early = {it: self._spawn(it, parent, options) for it in coros}
+            return self._started_early.pop(coro)
+        branch = self._spawn(coro, parent, options)
+        if given is not None and not isinstance(coro, Work) and "#" in branch.scope[len(parent.scope) :]:
+            detail = f"{branch.place}: a resume could not tell these tasks apart. Give `as_completed` a list."
+            self.end(Ending("step_failed", detail=detail, kind="unordered_tasks"))
+        return branch
+
+    def _spawn(self, coro: Any, parent: Branch, options: dict[str, Any]) -> Branch:
         if isinstance(coro, Work):
             coro.use()
             scope = f"{coro.id}/"
@@ -123,6 +147,8 @@ class Execution:
             raise asyncio.CancelledError
         if (self.ending or self.forgotten) and not _unwinding():
             self.end(self.ending or self.never_awaited())
+        if self._timers.deadlines and not self.ending:
+            self._timers.admit(branch)
         marked: Branch | None = branch
         while marked and not marked.stepped:
             marked.stepped, marked = True, marked.parent
@@ -144,7 +170,7 @@ class Execution:
     def end(self, ending: Ending) -> NoReturn:
         """Unwind every branch. The first ending holds, whatever the flow catches."""
         if self.ending is None:
-            self.ending = ending
+            self.ending, self.loop.vet_timer = ending, None
             for branch in self._branches - {asyncio.current_task()}:
                 branch.cancel()
         raise Done
@@ -161,7 +187,7 @@ class Execution:
             try:
                 self.conductor.conduct(root, self._expects_io)
             finally:
-                self._refusals_left = _MAX_REFUSALS
+                self._refusals_left, self.loop.vet_timer = _MAX_REFUSALS, None
                 self.unwatched = {branch: place for branch, place in self.unwatched.items() if not branch.cancelling()}
                 self.conductor.close()
         except BaseException:

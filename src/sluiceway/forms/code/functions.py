@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
+from sluiceway.forms.code.captures import Captures
 from sluiceway.forms.code.failures import describe
 from sluiceway.forms.python import syntax
 from sluiceway.forms.python.fingerprint import Fingerprints
+from sluiceway.forms.python.project import Project
 from sluiceway.forms.python.signatures import layers
 from sluiceway.forms.python.tracebacks import user_traceback
 from sluiceway.kernel.attempt import Attempt
@@ -32,8 +34,13 @@ _UNSTORED = "fingerprint"
 class Prints:
     """Fingerprints, each taken when its object is first seen: a replay skips the steps that would change the object."""
 
-    def __init__(self, roots: Iterable[object]) -> None:
-        self._prints = Fingerprints(roots)
+    def __init__(self, body: Callable[..., object]) -> None:
+        self._body = layers(body)[-1]
+        self._prints = Fingerprints([body])
+        self._project = Project([self._body.__module__.partition(".")[0]])
+        self.captures = Captures(self._project, self._afresh)
+        self.unstored: list[object] = []
+        """The arguments that `of_argument` could not store, until a step takes them."""
         self._known: dict[int, tuple[str, object]] = {}
         self._captures: dict[FunctionType, Mapping[str, object]] = {}
 
@@ -43,6 +50,15 @@ class Prints:
         if type(thing) is FunctionType and thing.__closure__ and (rebound := self._rebound(thing)):
             return digest("rebound", known[0], rebound)
         return known[0]
+
+    def is_ours(self, file: str) -> bool:
+        return file == self._body.__code__.co_filename or self._project.owns(None, file)
+
+    def _afresh(self, things: Sequence[object]) -> str:
+        try:
+            return Fingerprints([self._body]).of(things)
+        except Exception:
+            return "unreadable"
 
     def _rebound(self, fn: FunctionType) -> list[Json]:
         """The variables of a function, and of those that it captures, that have been given other values since."""
@@ -72,6 +88,7 @@ class Prints:
             if type(value) is GeneratorType:
                 problem = "a resume could not tell whether a generator gives the same items"
                 raise TypeError(f"{problem}. Give the step a list.") from None
+            self.unstored.append(value)
             return {"$": _UNSTORED, "v": self.of(value)}
 
 
@@ -115,7 +132,11 @@ def function_step(
             attempt.run.output(Output(frame.id, attempt.number, "stderr", attempt.run.mask(user_traceback(error))))
             raise
 
-    return frame.step(execution.site, "python", act, prints.of(fn), [placed, named, "keywords"] if named else placed)
+    step = frame.step(execution.site, "python", act, prints.of(fn), [placed, named, "keywords"] if named else placed)
+    others = prints.unstored
+    if others:
+        prints.unstored = []
+    return prints.captures.guard(step, fn, others)
 
 
 def _copy(value: object, data: Json) -> object:
