@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from sluiceway.control.runner import Launch, Runner
 from sluiceway.forms.load import load, read_source
 from sluiceway.kernel.records import Waiting
@@ -55,6 +57,22 @@ def test_a_foreground_run_waits_too(project, agent):
     parked(project, 2)
     project.flow("stop", 1)
     assert parent.wait(60) == 0
+
+
+@pytest.mark.parametrize("outer", ["parent.yaml", "outer.json"])
+@pytest.mark.parametrize(("begin", "code"), [("start", 0), ("run", 3)])
+def test_a_foreground_run_parks_when_a_run_that_it_waits_for_needs_a_person(project, agent, outer, begin, code):
+    project.write("parent.yaml", PARENT)
+    project.steps({"id": "watch", "type": "dispatch", "flow": "parent.yaml"}, name="outer.json")
+    project.flow(begin, project.steps({"id": "ship", "type": "human", "question": "Ship?"}), code=code)
+    agent.chooses("wait-for-child", child_ids=[1]).chooses("finish")
+    told = project.flow("run", outer, code=3).stderr
+    assert "run 2 waits for run 1" in told and "flow answer 1 ship" in told and "flow resume 2" in told
+    project.flow("answer", 1, "yes")
+    if begin == "run":
+        project.flow("resume", 1)
+    project.flow("resume", 2)
+    assert len(agent.heard) == 2
 
 
 def test_a_wait_for_oneself_or_in_a_cycle_is_refused(project, agent):

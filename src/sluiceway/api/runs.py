@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sluiceway.api.flow import RunResult
-from sluiceway.control import questions, resuming
-from sluiceway.control.outcome import outcome
+from sluiceway.control import awaiting, questions, resuming
 from sluiceway.control.runner import Held, Launch, Runner
 from sluiceway.forms.code.definition import Definition
 from sluiceway.forms.code.program import CodeProgram
@@ -91,10 +90,10 @@ class Runs:
     def _drive(self, runner: Runner, held: Held, program: CodeProgram, warnings: list[Diagnostic]) -> RunResult[Any]:
         for warning in warnings:
             _log.warning("%s", warning)
-        ended = runner.drive(held, program, within=self._caller)
+        ended = awaiting.see_through(runner, held, program, self._caller)
         if ended.verdict == "success":
             return RunResult(held.summary.id, ended.verdict, decode(ended.value), 0, "", [])
-        found = outcome(runner.store, held.summary.id, held.history)
+        found = awaiting.standing(runner.store, held.summary.id, held.history)
         if message := "\n".join(map(str, found.diagnostics)):
             _log.warning("%s", message)
         asked = [it.question for it in found.questions]

@@ -12,9 +12,9 @@ import click
 
 from sluiceway.cli import console
 from sluiceway.cli.progress import progress
-from sluiceway.control import questions
+from sluiceway.control import awaiting, questions
 from sluiceway.control.driver import driver
-from sluiceway.control.outcome import Outcome, outcome
+from sluiceway.control.outcome import Outcome
 from sluiceway.control.runner import Held, Runner
 from sluiceway.forms.program import Program
 from sluiceway.kernel.errors import Diagnostic, Refusal
@@ -38,10 +38,10 @@ def drive_here(
         with suppress(KeyboardInterrupt):
             while True:
                 with progress(runner.store, run) as observer:
-                    runner._replace(observer=observer).drive(held, program)
+                    awaiting.see_through(runner._replace(observer=observer), held, program)
                 if as_json or not ask(runner.store, run, held.history):
                     break
-    return report(outcome(runner.store, run, held.history), as_json, warnings)
+    return report(awaiting.standing(runner.store, run, held.history), as_json, warnings)
 
 
 def report(result: Outcome, as_json: bool, warnings: Sequence[Diagnostic] = ()) -> int:

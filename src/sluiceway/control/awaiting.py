@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING
 
 from sluiceway.control import readiness, report
+from sluiceway.control.outcome import Outcome, outcome
+from sluiceway.kernel.errors import Diagnostic
 from sluiceway.store.runs import Store
+
+if TYPE_CHECKING:
+    from sluiceway.control.runner import Held, Runner
+    from sluiceway.forms.program import Program
+    from sluiceway.kernel.history import History
+    from sluiceway.kernel.records import Ended
+    from sluiceway.kernel.run import Run
 
 _POLL_SECONDS = 0.02
 _REVIVE_SECONDS = 0.5
@@ -30,6 +41,39 @@ def wait(store: Store, runs: Sequence[int], timeout: float | None = None, tick: 
         time.sleep(_POLL_SECONDS if now - began < 60 else _REVIVE_SECONDS / 2)
 
 
+def see_through(runner: Runner, held: Held, program: Program, within: Run | None = None) -> Ended:
+    """Drive a run in the foreground until it ends, or it or a run that it waits for needs a person."""
+    from sluiceway.control.driver import driver
+
+    store, run = runner.store, held.summary.id
+    runner = runner._replace(patience=min(runner.patience, sys.float_info.max))  # Only a wait with no end parks it.
+    while (ended := runner.drive(held, program, within=within)).phase == "waiting_children":
+        news, revived = store.summary(run).received, float("-inf")
+        while not (store.inbox(run, news) or (within and within.cancelled.is_set())):
+            if time.monotonic() > revived + _REVIVE_SECONDS:
+                driver(store).revive()
+                revived = time.monotonic()
+                if held_up_by(store, run) and not store.inbox(run, news):
+                    return ended
+            time.sleep(_POLL_SECONDS)
+    return ended
+
+
+def standing(store: Store, run: int, history: History | None = None) -> Outcome:
+    """The run's outcome, with that of any run that holds it up."""
+    result, summary = outcome(store, run, history), store.summary(run)
+    if summary.phase != "waiting_children" or not (cause := held_up_by(store, run)):
+        return result
+    then = "" if summary.background else f"\n  then:    flow resume {run}"
+    waits = Diagnostic("run_parked", f"run {run} waits for run {cause}{then}", "parked")
+    return saying(result, waits, *outcome(store, cause).diagnostics)
+
+
+def saying(result: Outcome, *found: Diagnostic) -> Outcome:
+    document = result.document | {"diagnostics": [diagnostic.as_json() for diagnostic in found]}
+    return result._replace(diagnostics=list(found), document=document)
+
+
 def resting(store: Store, run: int, among: Collection[int] = ()) -> int | None:
     """If the run is over or nothing but a person can move it on: its id, or that of the run that holds it up."""
     summary = store.summary(run)
@@ -46,13 +90,16 @@ def resting(store: Store, run: int, among: Collection[int] = ()) -> int | None:
         driven = summary.parent is not None and summary.origin and store.get(summary.parent)
         return None if driven and summary.parent not in among and not resting(store, driven.id, [run]) else run
     if phase == "waiting_children":
-        return _held_up_by(store, run, [*among, run])
+        return held_up_by(store, run, among)
     return None if phase == "waiting" else run
 
 
-def _held_up_by(store: Store, run: int, among: Collection[int]) -> int | None:
-    watched = "id IN (SELECT run FROM watchers WHERE watcher = ?) AND phase NOT IN ('finished', 'stopped', 'working')"
-    for other in store.select(f"{watched} AND phase != 'waiting' AND background = 1", (run,)):
+def held_up_by(store: Store, run: int, among: Collection[int] = ()) -> int | None:
+    """The run that needs a person, if this one waits for it, however indirectly."""
+    among = [*among, run]
+    watched = "id IN (SELECT run FROM watchers WHERE watcher = ?)"
+    stuck = "phase IN ('needs_help', 'suspended') OR (phase = 'waiting_children' AND background = 1)"
+    for other in store.select(f"{watched} AND ({stuck})", (run,)):
         if other.id in among or not (cause := resting(store, other.id, among)) or store.summary(cause).over:
             continue
         if any(log.waiting and other.id in log.waiting.runs for log in store.recent(run).current()):

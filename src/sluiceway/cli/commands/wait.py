@@ -10,7 +10,7 @@ from sluiceway.cli import console
 from sluiceway.cli.operating import DURATION, relay, relays
 from sluiceway.cli.options import RUN_ID, common
 from sluiceway.control import awaiting
-from sluiceway.control.outcome import Outcome, outcome
+from sluiceway.control.outcome import Outcome
 from sluiceway.kernel.errors import Diagnostic
 from sluiceway.steps import bridge
 from sluiceway.store.runs import Store, open_store
@@ -61,13 +61,8 @@ def _lending(store: Store, runs: Sequence[int]) -> AbstractContextManager[None]:
 
 
 def _outcome(store: Store, run: int) -> Outcome:
-    result = outcome(store, run)
-    if result.document["status"] != "parked" or (cause := awaiting.resting(store, run)) == run:
+    result = awaiting.standing(store, run)
+    if result.document["status"] != "parked" or awaiting.resting(store, run):
         return result
-    if cause:
-        waits = Diagnostic("run_parked", f"run {run} waits for run {cause}", "parked")
-        found = [waits, *outcome(store, cause).diagnostics]
-    else:
-        found = [Diagnostic("wait_timeout", f"run {run} has not ended yet. To wait on: flow wait {run}", "parked")]
-    document = result.document | {"diagnostics": [diagnostic.as_json() for diagnostic in found]}
-    return result._replace(diagnostics=found, document=document)
+    message = f"run {run} has not ended yet. To wait on: flow wait {run}"
+    return awaiting.saying(result, Diagnostic("wait_timeout", message, "parked"))

@@ -34,7 +34,7 @@ def children_step(site: Site, frame: Frame, runs: Sequence[int]) -> Step:
                 return {"cycle": cycle}
             attempt.note("acyclic", True)
             pending = ", ".join(str(summary.id) for summary in found if summary and not summary.over)
-            notice = f"Waiting for run {pending}. `flow top` shows if one needs a person.\n"
+            notice = f"Waiting for run {pending}.\n"
             attempt.run.output(Output(attempt.step.id, attempt.number, "notice", notice))
         raise Parked(Wait(runs=runs))
 
