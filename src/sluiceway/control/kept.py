@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 _SEAL = re.compile(r"<(quoted )?secret \$(?:\$|(\w+)>)")
 _LOOKALIKES = {"<secret $": "<secret $$", "<quoted secret $": "<quoted secret $$"}
+_CLUSTER_KEYS = ("PGPASSWORD", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA")
+_CLUSTER_URLS = ("FLOW_DATABASE_URL", "FLOW_WORKSPACE_REMOTE")
+_HAS_LOGIN = r"://[^/]*:[^/]*@|https?://[^/]*@|password *="
 _SHORTEST_CREDENTIAL = 12  # A stand-in such as "dummy" is no key, and masking it would spoil other text.
 
 
@@ -30,9 +33,9 @@ class Secrets:
     """The values of a flow's declared secrets, and of well-known credentials."""
 
     def __init__(self, declared: Iterable[str], config: Config, env: Mapping[str, str]) -> None:
-        implied = [
-            name for name in (*CREDENTIALS, *config.credentials) if len(env.get(name, "")) >= _SHORTEST_CREDENTIAL
-        ]
+        urls = (name for name in _CLUSTER_URLS if name in env and re.search(_HAS_LOGIN, env[name]))
+        known = (*CREDENTIALS, *_CLUSTER_KEYS, *urls, *config.credentials)
+        implied = [name for name in known if len(env.get(name, "")) >= _SHORTEST_CREDENTIAL]
         names = {env[name]: name for name in (*implied, *declared) if env.get(name, "").strip()}
         self._seals = _LOOKALIKES | {_quoted(value): f"<quoted secret ${name}>" for value, name in names.items()}
         self._seals |= {value: f"<secret ${name}>" for value, name in names.items()}

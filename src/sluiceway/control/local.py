@@ -20,7 +20,7 @@ from sluiceway.store.runs import Store
 
 LOOK, QUIT = b".", b"q"
 
-_PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "PYTHONPATH", "FLOW_DATABASE_URL")
+_PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "PYTHONPATH")
 _MAX_LOG = 2**20
 
 
