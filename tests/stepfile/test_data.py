@@ -123,3 +123,18 @@ def test_a_key_that_an_agent_left_out_is_not_filled_with_something_else(project,
         {"id": "b", "command": f"echo {{{{steps.a.output.{key}}}}}"},
     ]
     assert f"nothing at ['{key}']" in project.flow("run", project.steps(*steps), code=1).stderr
+
+
+def test_echo_does_not_garble_the_backslashes_in_a_value(project):
+    text = r'{"path": "C:\\new\tab\c", "lines": "a\nb"}'
+    project.write("text", text)
+    gate = {"type": "subprocess_gate", "command": 'echo -n "$INPUT" | cmp - text'}
+    bound = {"text": {"step": "a", "path": ["stdout"]}}
+    flow = project.steps(
+        {"id": "a", "command": "cat text", "verification": gate},
+        {"id": "placeholder", "command": "IFS=:; echo is {{steps.a.output}} > one"},
+        {"id": "binding", "command": 'echo "$FLOWS_INPUT" > two', "input": bound},
+    )
+    project.flow("run", flow)
+    assert project.read("one") == f"is {text}\n"
+    assert json.loads(project.read("two")) == {"text": text}

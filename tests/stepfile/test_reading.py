@@ -10,6 +10,7 @@ from sluiceway.forms.load import load
 from sluiceway.forms.program import Source
 from sluiceway.forms.project import read_config
 from sluiceway.kernel.errors import Refusal
+from sluiceway.steps.config import Config, McpServer
 
 FIRST = "  - {id: a, type: deterministic, command: 'true'}"
 SHELL = "id: b\ntype: deterministic\ncommand: 'true'\n"
@@ -221,3 +222,8 @@ def test_a_faulty_flows_json_is_refused(text, line, words):
     [fault] = raised.value.diagnostics
     assert (fault.kind, fault.file, fault.line) == ("config_invalid", "flows.json", line)
     assert words in fault.message
+
+
+def test_a_servers_variables_are_secrets_by_their_names():
+    secret = ["API_KEY", "GITHUB_PAT", "DATABASE_URL", "SENTRY_DSN", "DB_PASS", "SLACK_WEBHOOK"]
+    assert Config(mcp={"s": McpServer("serve", env=[*secret, "PATH", "PWD", "API_URL"])}).credentials == secret

@@ -149,3 +149,11 @@ def test_what_a_child_changes_while_its_parent_is_parked_expires_nothing(repo):
     repo.flow("resume", 2)
     repo.flow("resume", 1)
     assert repo.ran() == ["bump"]
+
+
+def test_the_diff_behind_a_question_keeps_the_agents_edit_after_another_change(repo):
+    ask = {"id": "ask", "type": "human", "question": "Ship?"}
+    repo.flow("run", repo.chain(repo.agent("edit", "echo two > src/app.py"), ask), code=3)
+    repo.write("drift.txt", "x\n")
+    repo.flow("resume", 1, code=3)
+    assert [file["path"] for file in repo.json("diff", 1, "ask")["files"]] == ["drift.txt", "src/app.py"]

@@ -129,7 +129,7 @@ def _part(history: History, log: StepLog, number: int | None) -> tuple[str, str,
     if log.kind == "human":
         if attempts and SHOWN in attempts[-1].notes:
             old, new = decode(attempts[-1].notes[SHOWN])
-            return old, new, None
+            return _whole(history, attempts[-1].start.at)[0] or old, new, None  # Nobody may have seen the rest.
         return (*_whole(history, attempts[-1].start.at if attempts else 0), None)
     if log.kind != "agent":
         raise Refusal.of("invalid_invocation", f"{log.id} is a {log.kind} step. Only agents and questions have a diff.")

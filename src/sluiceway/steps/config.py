@@ -7,7 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-_SECRET_NAME = re.compile("token|key|secret|password|auth|credential|cookie", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "token|key|secret|passw|auth|credential|cookie|webhook|_(pat|dsn|pass|pwd)$|(database|db)_ur[li]", re.IGNORECASE
+)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 

@@ -248,7 +248,7 @@ class StepsGreen(Gate, tag="steps_green"):
             if log is None or log.kind != "shell" or log.result is None or log.result.value is None:
                 red.append(f"{step} has recorded no exit code")
             elif code := log.result.value["exit_code"]:
-                red.append(f"{step} exited {code}")
+                red.append(f"{step} exited {code} (a resume runs it again only with `--from {step}`)")
         return not red, ", ".join(red) or f"{', '.join(self.ids)} exited 0"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -16,6 +17,10 @@ MAX_VARIABLE = 120 * 1024
 """Bytes that one argument or environment variable can hold. Linux allows 128 KiB."""
 
 _MAX_EXPORTED = 512 * 1024  # All of them together. macOS allows 1 MiB.
+
+# The `echo` of most shells reads backslashes as escapes, which would garble JSON and code on their way through it.
+_PLAIN_ECHO = r"""echo() (IFS=' '; if [ "${1-}" = -n ]; then shift; printf %s "$*"; else printf '%s\n' "$*"; fi); """
+_WANTS_ESCAPES = re.compile(r"\becho\b(?: +-n?e|[^|;&\n]{0,1000}\\[a-z0])")
 
 
 def run_script(
@@ -54,6 +59,9 @@ def run_script(
             else:
                 env.pop(name, None)
                 prelude += f"{name}=$(cat {shlex.quote(spill(text))}; echo .); {name}=${{{name}%.}}; "
+        given = (*values.values(), env.get("FLOWS_INPUT", ""))
+        if isinstance(command, str) and any("\\" in text for text in given) and not _WANTS_ESCAPES.search(command):
+            prelude += _PLAIN_ECHO
         env.update((name, spill(text)) for name, text in files.items())
         if not isinstance(command, str):
             argv = command
