@@ -30,7 +30,7 @@ from sluiceway.store.runs import Store, open_store
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import servers
 
-RUNS = 500
+RUNS, NAPPERS, NAP_SECONDS, SLOTS = 500, 64, 0.5, 8
 STEP = 'version: "0.1.0"\nsteps: [{id: work, type: deterministic, command: %s}]\n'
 
 
@@ -62,7 +62,7 @@ def starts(store: Store, run: int) -> list[float]:
 def worker(home: Path) -> Iterator[psutil.Process]:
     env = {**os.environ, "FLOW_HOME": str(home), "FLOW_WORK_DIR": str(home / "work")}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
-    with subprocess.Popen([FLOW, "worker"], env=env, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen([FLOW, "worker", "--concurrency", str(SLOTS)], env=env, stderr=subprocess.PIPE) as process:
         if b"ready" not in (said := process.stderr.readline()):
             raise RuntimeError(said)
         try:
@@ -71,12 +71,12 @@ def worker(home: Path) -> Iterator[psutil.Process]:
             process.terminate()
 
 
-def throughput(store: Store, start: Callable[[], int]) -> float:
+def throughput(store: Store, start: Callable[[], int], runs: int) -> float:
     began = time.perf_counter()
-    for _ in range(RUNS):
+    for _ in range(runs):
         start()
     finish(store)
-    return RUNS / (time.perf_counter() - began)
+    return runs / (time.perf_counter() - began)
 
 
 def latency(store: Store, start: Callable[[], int]) -> float:
@@ -128,11 +128,17 @@ def rows(folder: Path) -> Iterator[Row]:
         store = held.enter_context(closing(open_store()))
         most, soonest = asyncio.run(temporal_alone())
         start, hosts = starter(store, folder / "short.yaml", "'true'"), []
+        nap = starter(store, folder / "nap.yaml", f"sleep {NAP_SECONDS}")
         for count in ("one worker", "two workers"):
             hosts.append(held.enter_context(worker(folder / f"host{len(hosts)}")))
-            delay = statistics.median(latency(store, start) for _ in range(20))
+            delay = statistics.median(latency(store, start) for _ in range(10))
             yield Row(f"From a start to its first step, {count}", delay, "Temporal alone", soonest)
-            yield Row(f"{RUNS} one-step runs, {count}", throughput(store, start), "Temporal alone", most, unit="runs/s")
+            rate = throughput(store, start, RUNS)
+            yield Row(f"{RUNS} one-step runs, {count}", rate, "Temporal alone", most, unit="runs/s")
+            rate, full = throughput(store, nap, NAPPERS), len(hosts) * SLOTS / NAP_SECONDS
+            yield Row(
+                f"{NAPPERS} runs that wait {NAP_SECONDS} s, {count}", rate, "every slot full", full, unit="runs/s"
+            )
         yield Row("Takeover after `kill -9` of a host", takeover(store, folder, hosts), "the promise", 15, 1)
 
 

@@ -112,6 +112,7 @@ def test_a_run_that_kills_every_runner_is_given_up(cluster):
         ({"FLOW_DATABASE_URL": ""}, 2, "FLOW_DATABASE_URL is not"),
         ({"FLOW_DATABASE_URL": "mysql://me:hunter2@127.0.0.1/flow"}, 2, "must look like postgresql://"),
         ({"FLOW_DATABASE_URL": "postgresql://me:hunter2@127.0.0.1:PORT/flow"}, 1, "Connection refused"),
+        ({"FLOW_DATABASE_URL": "postgresql://me:a@hunter2@127.0.0.1:PORT/flow?hostaddr=127.0.0.1"}, 2, "as %40"),
         ({"FLOW_TEMPORAL_ADDRESS": "127.0.0.1:PORT"}, 2, "Connection refused"),
         ({"TEMPORAL_NAMESPACE": "absent"}, 2, "absent"),
         ({"TEMPORAL_TLS": "true"}, 2, "cannot use Temporal"),

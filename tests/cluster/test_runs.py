@@ -1,5 +1,6 @@
 """The commands do in a cluster what they do on one machine."""
 
+import re
 import signal
 import sys
 
@@ -11,15 +12,17 @@ pytestmark = pytest.mark.xdist_group("cluster")  # So that the servers are start
 
 
 def test_a_run_has_its_workers_environment_and_is_seen_from_anywhere(cluster):
-    cluster.workers("a", env={"TOKEN": "the-workers-token"})
-    command = 'echo "[$MINE] $TOKEN"; echo kept > "$FLOW_SCRATCHPAD"'
+    url = cluster.env["FLOW_DATABASE_URL"].replace("flow@", "flow:hunter2@")
+    cluster.workers("a", env={"TOKEN": "the-workers-token", "FLOW_DATABASE_URL": url})
+    command = 'echo "[$MINE] $TOKEN"; env; echo kept > "$FLOW_SCRATCHPAD"'
     flow = cluster.steps({"id": "say", "command": command, "secrets": ["TOKEN"]})
     assert "say" in cluster.flow("run", flow, env={"MINE": "the submitter's"}).stderr
     assert cluster.flow("logs", 1, "say").stdout.startswith("[] ")
-    assert "the-workers-token" not in cluster.flow("export", 1).stdout
+    assert not re.search("the-workers-token|hunter2|submitter's", cluster.flow("export", 1).stdout)
     with open(cluster.show(1)["scratchpad_path"]) as scratchpad:
         assert scratchpad.read() == "kept\n"
     assert "success" in cluster.flow("list").stdout
+    assert "success" not in cluster.flow("list", "--data-dir", "elsewhere").stdout
 
     flow = cluster.steps(cluster.note("never", secrets=["MINE"]))
     refused = cluster.flow("run", flow, env={"MINE": "the submitter's"}, code=1).stderr

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.xdist_group("cluster")
 
 
 @contextmanager
-def tls_proxy(port, certificate, key):
-    """It lets in only those who show the same certificate."""
+def tls_proxy(port, certificate, key, heard):
+    """It lets in only those who show the same certificate, and adds all that passes to `heard`."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
     context.load_cert_chain(certificate, key)
     context.set_alpn_protocols(["h2"])
@@ -25,6 +25,7 @@ def tls_proxy(port, certificate, key):
         with suppress(OSError), client, context.wrap_socket(client, server_side=True) as outer:  # noqa: SIM117
             with socket.create_connection(("127.0.0.1", port)) as inner:
                 while data := (source := select([outer, inner], [], [])[0][0]).recv(2**16):
+                    heard.extend(data)
                     (inner if source is outer else outer).sendall(data)
 
     def accept():
@@ -37,7 +38,7 @@ def tls_proxy(port, certificate, key):
         yield f"127.0.0.1:{listener.getsockname()[1]}"
 
 
-def test_workers_and_commands_connect_with_mutual_tls(cluster, temporal):
+def test_workers_and_commands_connect_with_mutual_tls_and_an_api_key(cluster, temporal):
     certificate, key = str(cluster.root / "cert.pem"), str(cluster.root / "key.pem")
     cluster.run(
         require("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=temporal.test",
@@ -45,7 +46,7 @@ def test_workers_and_commands_connect_with_mutual_tls(cluster, temporal):
         "-keyout", key, "-out", certificate,
     )  # fmt: skip
     flow = cluster.steps(cluster.note("work"))
-    with tls_proxy(temporal.port, certificate, key) as address:
+    with tls_proxy(temporal.port, certificate, key, heard := bytearray()) as address:
         trusting = {
             "FLOW_TEMPORAL_ADDRESS": address,
             "TEMPORAL_TLS_SERVER_CA_CERT_PATH": certificate,
@@ -53,6 +54,7 @@ def test_workers_and_commands_connect_with_mutual_tls(cluster, temporal):
         }
         known = trusting | {"TEMPORAL_TLS_CLIENT_CERT_PATH": certificate, "TEMPORAL_TLS_CLIENT_KEY_PATH": key}
         assert "cannot use Temporal" in cluster.flow("start", flow, env=trusting, code=2).stderr
-        cluster.workers("a", env=known)
-        cluster.flow("run", flow, env=known)
+        cluster.workers("a", env=known | {"TEMPORAL_API_KEY": "X" * 32})
+        cluster.flow("run", flow, env=known | {"TEMPORAL_API_KEY": "Z" * 32})
     assert cluster.out() == ["work a"]
+    assert b"\xfc" * 32 in heard and b"\xfd" * 32 in heard  # X and Z, as HTTP/2 compresses them in a header.

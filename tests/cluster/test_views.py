@@ -2,8 +2,12 @@
 
 import re
 
+import pytest
+
 from support.project import eventually
 from support.viewing import Site, ask, chain
+
+pytestmark = pytest.mark.xdist_group("cluster")
 
 
 def test_the_page_follows_answers_and_reruns_a_run_on_a_worker(cluster):

@@ -97,8 +97,11 @@ def test_a_sandboxed_agent_edits_its_runs_checkout_and_waits_for_a_child(cluster
     cluster.share()
     with ModelServer() as model:
         (home := cluster.root / "hosts" / "a").mkdir(parents=True)
+        (home / ".pgpass").write_text("*:*:*:*:hunter2\n")
         cluster.workers("a", env=model.environment(home, "claude"), options=["--concurrency", "1"], apart=False)
-        command = '{ flow run child.yaml; echo "[$FLOW_DATABASE_URL$FLOW_WORKSPACE_REMOTE]"; } > notes.txt'
+        command = (
+            '{ flow run child.yaml; echo "[$FLOW_DATABASE_URL$FLOW_WORKSPACE_REMOTE$(cat ~/.pgpass)]"; } > notes.txt'
+        )
         model.script(Run(command), Say("Written."), when="Write the notes")
         model.script(Answer({"choice": "finish", "reason": "hello"}), when="Say hello")
         cluster.flow("run", flow)
@@ -148,6 +151,28 @@ def test_a_state_machine_keeps_its_turn_and_its_scratchpad_on_another_worker(clu
         eventually(lambda: said in first.log.read_text())  # noqa: B023
     cluster.flow("wait", 1)
     assert cluster.out()[1:] == ["held"]
+
+
+def test_the_remote_keeps_a_starting_tree_for_as_long_as_it_is_needed(cluster):
+    flow, remote = cluster.steps(cluster.note("look", "cat mine.txt")), cluster.share()
+
+    def trees():
+        return {line.split("/")[2] for line in cluster.run("git", "-C", remote, "for-each-ref").stdout.splitlines()}
+
+    cluster.flow("delete", cluster.start(flow))
+    assert not trees()
+    for text in ("old", "new"):
+        cluster.write("mine.txt", text)
+        cluster.flow("schedule", "add", flow, "--cron", "@yearly")
+        assert len(trees()) == 1
+    cluster.workers("a", options=["--queue", "other"])  # It fires the schedule, and leaves the run waiting.
+    cluster.flow("schedule", "fire", 1)
+    eventually(lambda: cluster.flow("show", 2, code=None).returncode == 0)
+    cluster.flow("schedule", "remove", 1)
+    cluster.workers("b")
+    assert cluster.flow("wait", 2).stdout.strip() == "new"
+    cluster.flow("delete", 2)
+    assert not trees()
 
 
 def test_a_remote_that_cannot_be_used_is_refused_before_the_run_starts(cluster):

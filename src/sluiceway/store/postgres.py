@@ -53,11 +53,14 @@ class Postgres:
 
     def __init__(self, url: str) -> None:
         try:
-            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url.strip()) | {"client_encoding": "utf8"}
         except psycopg.Error:  # Its message could quote the password.
             message = "FLOW_DATABASE_URL must look like postgresql://user:password@host:5432/database."
             raise Refusal.of("cluster_misconfigured", message) from None
         host, port, name = (self._settings.get(part) for part in ("host", "port", "dbname"))
+        if "@" in f"{host}{port}{name}":  # Part of the password has been taken for one of these.
+            message = "the password in FLOW_DATABASE_URL has `@` or `/` in it. Write those as %40 and %2F."
+            raise Refusal.of("cluster_misconfigured", message)
         self.name = f"postgresql://{host or ''}{f':{port}' if port else ''}/{name or ''}"
         self._lock = threading.RLock()
         self._closed = threading.Event()

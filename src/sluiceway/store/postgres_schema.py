@@ -27,6 +27,8 @@ OWN = {
         "INSERT INTO store VALUES (left(md5(gen_random_uuid()::text), 12), 0)",
         "CREATE TABLE luggage (run BIGINT REFERENCES runs ON DELETE CASCADE, name TEXT, version BIGINT NOT NULL, "
         "content BYTEA NOT NULL, PRIMARY KEY (run, name))",
+        "CREATE INDEX luggage_by_name ON luggage (name)",
+        "CREATE TABLE starts (name TEXT PRIMARY KEY, kept_until DOUBLE PRECISION NOT NULL)",
         # A runner reads on from the last number that it saw, so messages must be committed in the order of theirs.
         *_trigger(
             "number_in_turn",

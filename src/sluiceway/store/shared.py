@@ -67,6 +67,9 @@ class SharedStore(Store):
             run = super().create(flow, form, path, cwd, args, began, **more)
             if queue := began.settings.get("queue"):
                 self.db.execute(*stow(run, "queue", queue.encode()))
+            if start := began.settings.get("start"):  # From now on, the run's need of that tree is what keeps it.
+                self.db.execute(*stow(run, start, b""))
+                self.db.execute("UPDATE starts SET kept_until = 0 WHERE name = ?", (start,))
         return run
 
     def luggage(self, run: int, name: str) -> bytes:

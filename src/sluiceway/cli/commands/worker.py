@@ -6,11 +6,10 @@ import click
 
 from sluiceway.cli import console
 from sluiceway.cli.operating import for_people
-from sluiceway.cli.options import DATA_DIR
 from sluiceway.kernel.errors import Refusal
 
 
-@click.command(params=[DATA_DIR])
+@click.command
 @click.option("--queue", metavar="Q", help="Take the runs that were started with this FLOW_QUEUE (default).")
 @click.option("--concurrency", type=click.IntRange(1, 1000), default=8, metavar="N", help="Runs at once (8).")
 def command(queue: str | None, concurrency: int) -> None:

@@ -71,10 +71,15 @@ async def promptly(work: Awaitable[T]) -> T:
     try:
         return await asyncio.wait_for(work, CALL_SECONDS)
     except (RuntimeError, ValueError, RPCError, TimeoutError) as error:
-        causes = re.findall(r'message: "([^"]+)"', str(error)) or [str(error) or "it does not answer"]
-        advice = "Check FLOW_TEMPORAL_ADDRESS (host:port) and the TEMPORAL_ settings"
-        message = f"cannot use Temporal at {os.environ['FLOW_TEMPORAL_ADDRESS']}: {causes[-1].rstrip('.')}. {advice}."
-        raise Unreachable.of("temporal_unreachable", message) from None
+        raise unreachable(error) from None
+
+
+def unreachable(error: BaseException) -> Refusal:
+    said = str(error.__cause__ or error)
+    causes = re.findall(r'message: "([^"]+)"', said) or [said or "it does not answer"]
+    advice = "Check FLOW_TEMPORAL_ADDRESS (host:port) and the TEMPORAL_ settings"
+    message = f"cannot use Temporal at {os.environ['FLOW_TEMPORAL_ADDRESS']}: {causes[-1].rstrip('.')}. {advice}."
+    return Unreachable.of("temporal_unreachable", message)
 
 
 def call(work: Callable[[Client], Awaitable[T]]) -> T:

@@ -58,8 +58,7 @@ class Porter:
 
     def settle(self, run: Run, write_sources: Callable[[Mapping[str, str]], dict[str, str]]) -> None:
         """Lay the workspace out, and carry it from now on. Raises a Refusal."""
-        first = self._point is self._start
-        if not first and self._point.root != str(self._root):
+        if self._point is not self._start and self._point.root != str(self._root):
             message = f"it began in {self._point.root}, not {self._root}. Give all workers the same FLOW_WORK_DIR."
             raise Refusal.of("cluster_misconfigured", message)
         try:
@@ -76,9 +75,6 @@ class Porter:
             Ledger(now.id, now.id).keep(run)
         run.mark("checkpoint", self._epoch, sync=True)
         threading.Thread(target=self._keep_up, daemon=True).start()
-        if first and self._start.ref and not (self._run.origin or "").startswith("schedule/"):
-            with suppress(WorkspaceError):
-                self._remote.forget([self._start.ref.split("/")[2]])
 
     def carry(self, records: Sequence[Record]) -> list[Statement]:
         if records and not any(map(_speaks_for_files, records)):

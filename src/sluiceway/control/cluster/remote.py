@@ -12,7 +12,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -148,9 +147,9 @@ class Remote:
             raise WorkspaceError(f"cannot use {REMOTE}: {cause}. {advice}") from None
 
 
-def send_workspace(home: Path, url: str, cwd: Path) -> dict[str, Any]:
+def send_workspace(home: Path, url: str, cwd: Path, name: str) -> dict[str, Any]:
     """Send the git working tree that a run starts from, less all that git ignores. Any other folder is not sent."""
-    tree, name = locate(cwd), f"start{os.urandom(8).hex()}"
+    tree = locate(cwd)
     point, snapshots, remote = Checkpoint(str(tree.root)), Snapshots(home, name), Remote(home, url, name)
     try:
         if tree.git_dir:
@@ -196,9 +195,3 @@ def fetch_snapshots(store: Store, run: Summary) -> None:
         if not os.environ.get(REMOTE):
             raise WorkspaceError(f"the snapshots of run {run.id} are at a remote. Set {REMOTE}")
         Remote(store.home, os.environ[REMOTE], driven.uid).fetch_snapshots(point)
-
-
-def forget_remote(store: Store, uids: Iterable[str]) -> None:
-    if url := os.environ.get(REMOTE):
-        with suppress(WorkspaceError):
-            Remote(store.home, url).forget(uids)

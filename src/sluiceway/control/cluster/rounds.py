@@ -42,8 +42,11 @@ class Rounds:
         return _NAP_SECONDS if slot is None else min(_NAP_SECONDS, max(0.01, slot - time.time()))
 
     def _summon(self, run: Summary, last: float | None, now: float) -> float:
-        """A run may only be waiting for a free worker. It is woken once, so that its history does not grow."""
+        """A run may only be waiting for a free worker. It is woken once, so that its history does not grow.
+
+        One that has never parked cannot be asleep, and only needs to have a workflow.
+        """
         if last is not None and now < last + _AGAIN_SECONDS:
             return last
-        self._temporal.summon(run.id, wake=last is None)
+        self._temporal.summon(run.id, wake=last is None and run.updated != run.created)
         return now

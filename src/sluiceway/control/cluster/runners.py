@@ -28,20 +28,14 @@ from sluiceway.store.shared import LOAN, open_shared
 GO_ON, DRAIN, QUIT = b".", b"d", b"q"
 
 _PULSE_SECONDS = 1.0
-_PRELOADED = (
-    "cli.main",  # Each runner loads the script that the worker was started by.
-    "control.cluster.runners", "control.cluster.porter", "forms.stepfile.program", "forms.stepfile.driver",
-    "forms.machine.program", "forms.machine.walk", "forms.code.program", "forms.code.execution", "forms.graph.program",
-)  # fmt: skip
+_PRELOADED = ["multiprocessing.popen_forkserver", "pkgutil", "psutil", "sluiceway.control.cluster.preload"]
 
 
 class Runners:
     def __init__(self, loans: Path) -> None:
         self._loans = loans
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(
-            ["multiprocessing.popen_forkserver", "pkgutil", "psutil", *(f"sluiceway.{name}" for name in _PRELOADED)]
-        )
+        self._context.set_forkserver_preload(_PRELOADED)
         forkserver.ensure_running()
         self._lines: set[Connection] = set()
         self._order = GO_ON

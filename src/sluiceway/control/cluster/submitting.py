@@ -40,17 +40,15 @@ def check(store: Store, program: Program, cwd: Path, env: Mapping[str, str]) -> 
 
 def pack(store: Store, launch: Launch, began: Began, secrets: Secrets, env: Mapping[str, str]) -> Began:
     """A first record that has all that a worker needs."""
-    sources, workspace = gather(launch.program.source, launch.cwd, secrets), None
+    packed = {"queue": queue_of(env), "sources": gather(launch.program.source, launch.cwd, secrets), "workspace": None}
     if env.get(REMOTE):
-        from sluiceway.control.cluster.remote import send_workspace
+        from sluiceway.control.cluster import starts
 
-        workspace = send_workspace(store.home, env[REMOTE], launch.cwd)
+        packed |= starts.send(store, env[REMOTE], launch.cwd)
     elif launch.settings.worktree:
         message = f"a run has a checkout of its own in a cluster if {REMOTE} is set. Set that, or leave out --worktree."
         raise Refusal.of("worktree_unavailable", message)
-    return began._replace(
-        settings=began.settings | {"queue": queue_of(env), "sources": sources, "workspace": workspace}
-    )
+    return began._replace(settings=began.settings | packed)
 
 
 def repack(earlier: Began, began: Began, source: Source, cwd: Path, secrets: Secrets) -> Began:

@@ -36,8 +36,11 @@ class Temporal:
                 self.summon(run)
 
     def schedule(self, schedule: int, env: Mapping[str, str]) -> None:
+        from sluiceway.control.cluster.starts import sweep
+
         with _or_later():
             self.begin_rounds(wake=True)
+        sweep(self.store)
 
     def revive(self) -> None:
         """Whoever waits for a run calls this again and again. On a worker, it frees a slot for that run."""

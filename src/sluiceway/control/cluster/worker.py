@@ -21,19 +21,23 @@ from temporalio import worker as sdk
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from sluiceway.control import readiness
-from sluiceway.control.cluster import berth, workflows
-from sluiceway.control.cluster.client import connect, promptly
+from sluiceway.control.cluster import berth, starts, workflows
+from sluiceway.control.cluster.client import connect, promptly, unreachable
 from sluiceway.control.cluster.rounds import Rounds
 from sluiceway.control.cluster.runners import DRAIN, QUIT, Runners
 from sluiceway.control.cluster.slots import Slots
 from sluiceway.control.cluster.temporal import ROUNDS, Temporal, queue_of
 from sluiceway.control.deaths import Deaths
-from sluiceway.kernel.errors import SluicewayError
+from sluiceway.kernel.errors import SluicewayError, StoreError
+from sluiceway.kernel.records import Began, Directed
 from sluiceway.store.runs import open_store
 from sluiceway.store.shared import SharedStore
 
 _BEAT_SECONDS = 1.0
 _WATCH_SECONDS = 0.25
+_GRACE_LOOKS = 8
+"""A restart of Postgres drops every lock. A run that was under way must be seen this often with no owner, so that a
+runner that lives has time to take its lock back."""
 _UPKEEP_SECONDS = 10.0
 
 
@@ -71,12 +75,16 @@ async def serve(store: SharedStore, concurrency: int, tell: Callable[[str], None
         )
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, worker.drain)
-        async with asyncio.TaskGroup() as tasks:
-            for poller in pollers:
-                tasks.create_task(poller.run())
-            tell(f"worker ready on queue {queue}, with concurrency {concurrency}")
-            await worker.keep_house()
-            await asyncio.gather(*(poller.shutdown() for poller in pollers), *worker.errands)
+        polling = asyncio.gather(*map(worker.poll, pollers), return_exceptions=True)
+        tell(f"worker ready on queue {queue}, with concurrency {concurrency}")
+        await worker.keep_house()
+        stopping = [asyncio.create_task(poller.shutdown()) for poller in pollers]
+        failures = [error for error in await polling if error]
+        for task in stopping:  # That of a poller which never began would wait for ever.
+            task.cancel()
+        await asyncio.gather(*worker.errands)
+        if failures:
+            raise unreachable(failures[0])
 
 
 class _Worker:
@@ -87,6 +95,14 @@ class _Worker:
         self.errands: set[asyncio.Task[None]] = set()
         """One for each runner, which can outlast the activity that started it."""
 
+    async def poll(self, poller: sdk.Worker) -> None:
+        """If Temporal turns us away for good, the steps that are running still finish."""
+        try:
+            await poller.run()
+        finally:
+            if not self._draining.is_set():
+                self.drain()
+
     async def keep_house(self) -> None:
         """Returns once the worker is draining."""
         while True:
@@ -96,18 +112,21 @@ class _Worker:
             with suppress(SluicewayError, OSError):
                 await asyncio.to_thread(self._temporal.begin_rounds)  # Temporal may have lost them.
                 await asyncio.to_thread(berth.tidy, self._store, os.environ)
+                await asyncio.to_thread(starts.sweep, self._store)
 
     @activity.defn(name="drive")
     async def drive(self, run: int) -> float | None:
         """Gives the seconds until the run's timer, if it has one."""
-        async with _beating():
+        async with self._beating():
+            grace = _GRACE_LOOKS if await asyncio.to_thread(self._under_way, run) else 0
             while True:
                 due, owned, nap = await asyncio.to_thread(self._standing, run)
                 if not due:
                     return nap
                 if self._draining.is_set():
                     raise _elsewhere("the worker is draining")
-                if owned or self._deaths.until(run) > time.time():
+                if owned or grace or self._deaths.until(run) > time.time():
+                    grace = _GRACE_LOOKS if owned else max(0, grace - 1)
                     await asyncio.sleep(_WATCH_SECONDS)
                 else:
                     self.errands.add(errand := asyncio.create_task(self._attend(run)))
@@ -116,8 +135,15 @@ class _Worker:
 
     @activity.defn(name="look")
     async def look(self) -> float:
-        async with _beating():
+        async with self._beating():
             return await asyncio.to_thread(self._rounds.look)
+
+    def _under_way(self, run: int) -> bool:
+        """Whether a runner has begun on it, and has not let go."""
+        with suppress(StoreError):  # A damaged journal is for its runner to report.
+            if self._store.select("id = ? AND phase = 'working' AND epoch > 0", (run,)):
+                return not isinstance(self._store.recent(run).latest, Began | Directed)
+        return False
 
     def _standing(self, run: int) -> tuple[bool, bool, float | None]:
         """Whether it is due, whether it has a runner too, and the seconds until its timer."""
@@ -132,6 +158,24 @@ class _Worker:
             self._tell(f"run {run}: its runner ended with code {code}")
         await asyncio.to_thread(self._deaths.note, run, code, f"the output of the worker on {os.uname().nodename}")
 
+    @asynccontextmanager
+    async def _beating(self) -> AsyncIterator[None]:
+        async def beat() -> None:
+            while True:
+                await asyncio.sleep(_BEAT_SECONDS)
+                activity.heartbeat()
+
+        heart = asyncio.create_task(beat())
+        try:
+            yield
+        except asyncio.CancelledError:
+            raise _elsewhere("Temporal has given up on the worker") from None
+        except StoreError as error:
+            self._tell(str(error))
+            raise _elsewhere("the worker cannot use the store") from None
+        finally:
+            heart.cancel()
+
     def drain(self) -> None:
         if self._draining.is_set():
             self._tell("cutting the running steps short")
@@ -145,19 +189,3 @@ class _Worker:
 def _elsewhere(why: str) -> ApplicationError:
     """Has Temporal hand the work out again, with no traceback in the log."""
     return ApplicationError(why, category=ApplicationErrorCategory.BENIGN)
-
-
-@asynccontextmanager
-async def _beating() -> AsyncIterator[None]:
-    async def beat() -> None:
-        while True:
-            await asyncio.sleep(_BEAT_SECONDS)
-            activity.heartbeat()
-
-    heart = asyncio.create_task(beat())
-    try:
-        yield
-    except asyncio.CancelledError:
-        raise _elsewhere("Temporal has given up on the worker") from None
-    finally:
-        heart.cancel()
