@@ -8,6 +8,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import time
 import urllib.request
 from functools import partial
 
@@ -92,7 +93,9 @@ def mcp_rows(folder, python):
         ):
             ours, floor = side_by_side(partial(timed, partial(call, tool, args)), python, rounds=3)
             yield Row(f"MCP `{tool}`, {work}", ours, "`python -c pass`", floor)
+    command([FLOW, "wait", *range(RUNS + 1, RUNS + 4)], folder)()
     command([FLOW, "shutdown"], folder)()
+    time.sleep(1)  # Its processes are still writing to the folder as they leave.
 
 
 def rows(folder):

@@ -149,3 +149,23 @@ def test_top_and_the_page_say_what_went_wrong(project, site):
         for said in ("KeyError: ", "lint: gate exit_code failed: exited 4: F … 2 failed", "died: flow resume 3"):
             assert said in text
         assert "schedule 1, job: no run at" in text
+
+
+def test_a_failure_that_is_replayed_does_not_read_as_a_success(project):
+    project.write(
+        "job.py",
+        """
+        from sluiceway import StepFailed, flow
+
+        @flow
+        async def job(f):
+            try:
+                await f.run("false", name="probe")
+            except StepFailed:
+                await f.run("true", name="mend")
+            await f.human("Go on?")
+        """,
+    )
+    project.flow("run", "job.py", code=3)
+    said = project.flow("resume", 1, code=3).stderr
+    assert re.search(r"failed  probe .*: as before\n  reused  mend\n", said)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.style import Style
 from rich.text import Text
@@ -39,12 +40,8 @@ class _Line(NamedTuple):
     whole: bool = False
 
 
-_told: set[tuple[int, str]] = set()
-"""The steps, by run, whose results this terminal has seen. A run is replayed after each answer given on the spot."""
-
-
 @contextmanager
-def live(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Output], None]]:
+def live(store: Store, run: int, title: str) -> Iterator[Callable[[int, r.Record | r.Output], None]]:
     """An observer, like that of `progress`."""
     watch, screen, over = Watch(store), styles.terminal(sys.stderr), threading.Event()
     width, plain = screen.width, screen.color_system is None
@@ -59,23 +56,16 @@ def live(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Output]
                 stream.write(f"{line}\n")
 
         def observe(source: int, record: r.Record | r.Output) -> None:
-            if type(record) is r.Finished:
-                _told.add((source, record.step))
-            elif type(record) is r.Reused and _told.issuperset((source, step) for step in record.steps):
-                return
             if line := _describe(record):
-                lead, sign, name = (
-                    "  " if source == run else f"    run {source}: ",
-                    f"{line.sign} ",
-                    one_line(line.name),
-                )
-                room = max(width - len(lead + sign + name) - 2, 20)
-                remark = line.remark if line.whole else one_line(line.remark, room)
+                lead = "  " if source == run else f"    run {source}: "
+                sign, name, remark = f"{line.sign} ", one_line(line.name), line.remark
+                room = max(width - cell_len(lead + sign + name) - 2, 20)
+                if not line.whole and cell_len(remark := one_line(remark)) > room:
+                    remark = styles.column(remark, room).plain
                 tell((lead, "dim"), (sign, line.style), (name, "none"), (remark and f"  {remark}", "dim"))
 
-        if (run, "") not in _told:
-            _told.add((run, ""))
-            tell((f"run {run}: {one_line(store.summary(run).flow)}", "bold"))
+        if title:
+            tell((title, "bold"))
         painter = threading.Thread(target=_paint, args=(watch, run, screen, below, over), daemon=True)
         painter.start()
         try:

@@ -6,40 +6,75 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import IO
 
 from sluiceway.cli import console
 from sluiceway.control.report import timestamp
 from sluiceway.kernel import records as r
+from sluiceway.kernel.history import History
 from sluiceway.store.runs import Store
 from sluiceway.views.status import IDLE_KINDS
-from sluiceway.views.wording import gist
+from sluiceway.views.wording import gist, one_line
+
+Observer = Callable[[int, r.Record | r.Output], None]
+
+_told: dict[int, set[str]] = {}
+"""The steps, by run, whose results this process has shown. A run is replayed after each answer given on the spot."""
 
 
 @contextmanager
-def progress(store: Store, run: int) -> Iterator[Callable[[int, r.Record | r.Output], None]]:
-    """An observer for the Runner. It is called from many threads, for the run and for children that it drives."""
+def progress(store: Store, run: int, history: History | None = None) -> Iterator[Observer]:
+    """An observer for the Runner. It is called from many threads, for the run and for children that it drives.
+
+    The run's `history`, if the caller has it, saves reading that again.
+    """
+    title = "" if run in _told else f"run {run}: {one_line(store.summary(run).flow)}"
+    _told.setdefault(run, set())
+
+    @cache
+    def earlier(source: int) -> History:
+        return history if history and source == run else store.recent(source)
+
     if can_draw(sys.stderr):
         from sluiceway.cli.live import live
 
-        with live(store, run) as observer:
-            yield observer
+        with live(store, run, title) as observer:
+            yield _news(observer, earlier)
         return
 
-    console.tell(f"run {run}: {store.summary(run).flow}")
-    begun: dict[tuple[int, str], int] = {}
-
     def observe(source: int, record: r.Record | r.Output) -> None:
-        if type(record) is r.Finished:
-            begun.pop((source, record.step), None)
-        elif type(record) is r.Started:
-            if begun.get((source, record.step)) == record.attempt:  # It was parked, and goes on.
-                return
-            begun[source, record.step] = record.attempt
         if line := describe(record):
             console.tell(f"  {line}" if source == run else f"    run {source}: {line}")
 
-    yield observe
+    if title:
+        console.tell(title)
+    yield _news(observe, earlier)
+
+
+def _news(observer: Observer, earlier: Callable[[int], History]) -> Observer:
+    """Tells of each start and result once, and of a failure that is replayed as a failure."""
+    begun: dict[tuple[int, str], int] = {}
+
+    def observe(source: int, record: r.Record | r.Output) -> None:
+        told = _told.setdefault(source, set())
+        if type(record) is r.Reused:
+            for step in (step for step in record.steps if step not in told):
+                told.add(step)
+                result = (log := earlier(source).steps.get(step)) and log.result
+                failure = result and result.status == "failed" and result._replace(message="as before")
+                observer(source, failure or r.Reused([step]))
+            return
+        if type(record) is r.Started:
+            if begun.get((source, record.step)) == record.attempt:  # It was parked, and goes on.
+                return
+            begun[source, record.step] = record.attempt
+        elif type(record) is r.Finished:
+            told.add(record.step)
+            begun.pop((source, record.step), None)
+        observer(source, record)
+
+    return observe
 
 
 def can_draw(stream: IO[str]) -> bool:

@@ -121,10 +121,8 @@ class Look(Glance):
         if self.questions:
             return one_line(self.questions[0].question.text)
         if self.phase == "needs_help":
-            return (
-                one_line(self.history.ended.detail if self.history.ended else "")
-                or f"ready to go on: flow resume {self.id}"
-            )
+            plea = one_line(self.history.ended.detail) if self.history.ended else ""
+            return plea or f"ready to go on: flow resume {self.id}"
         return super().headline
 
     @property
