@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-from contextlib import nullcontext
 from typing import Any
 
 from sluiceway.kernel.attempt import Attempt
@@ -18,8 +17,6 @@ from sluiceway.kernel.waiting import Parked, Wait
 
 RATE_LIMITS = Retry(attempts=24, delay=15, max_delay=900, jitter=0.1)
 """How a step waits out rate limits that name no time: for about five hours in all."""
-
-_NO_TURN = nullcontext()
 
 
 class Unstarted(Halt):
@@ -82,20 +79,26 @@ class _Loop:
                 step.contract()
         except Exception as error:
             return self._fail(error)
-        with step.turn() if step.turn else _NO_TURN:
-            if self.brake and self.brake.is_set():
-                raise Unstarted
-            while True:
-                if step.once and (settled := self._settle_effect()):
-                    return settled
-                attempt = self._start()
-                try:
-                    self.value = step.action(attempt)
-                    return self._judge(attempt)
-                except (Exception, SystemExit) as error:
-                    self.run.check()  # Ctrl-C reaches a step's processes too, and that is no failure of the step.
-                    if not self._retry(attempt, error):
-                        return self._fail(error)
+        if step.turn is None:
+            return self._attempts()
+        with step.turn():
+            return self._attempts()
+
+    def _attempts(self) -> Outcome:
+        step = self.step
+        if self.brake and self.brake.is_set():
+            raise Unstarted
+        while True:
+            if step.once and (settled := self._settle_effect()):
+                return settled
+            attempt = self._start()
+            try:
+                self.value = step.action(attempt)
+                return self._judge(attempt)
+            except (Exception, SystemExit) as error:
+                self.run.check()  # Ctrl-C reaches a step's processes too, and that is no failure of the step.
+                if not self._retry(attempt, error):
+                    return self._fail(error)
 
     def _start(self) -> Attempt:
         run, step = self.run, self.step

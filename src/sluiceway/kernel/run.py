@@ -55,7 +55,7 @@ class Run:
         self.patience = patience
         self.dry = dry
         self.forecast: dict[str, str] = {}
-        self.stamps = map("%016x".__mod__, itertools.count(int.from_bytes(os.urandom(8))))
+        self.stamps = map(hex, itertools.count(int.from_bytes(os.urandom(8))))
         """One for each new result. They start at random, so no other runner gives the same."""
         self.bell = threading.Event()
         """Rung by news and by cancellation."""

@@ -152,14 +152,15 @@ class Execution:
 
     def _values(self, needs: Mapping[str, Settled]) -> dict[str, Any]:
         """The dependencies' values. With a journal, each call gets copies of its own."""
-        load = self.run.load
-        return {
-            name: load(need.outcome.record.value) if self._definitions and need.outcome.stored else need.result.value
-            for name, need in needs.items()
-        }
+        values = {}
+        for name, need in needs.items():
+            outcome = need.outcome
+            values[name] = self.run.load(outcome.data) if self._definitions and outcome.stored else need.result.value
+        return values
 
     def _act(self, task: Task, needs: Mapping[str, Settled], attempt: Attempt) -> Any:
-        return self._await(attempt.call(partial(task.fn, **self._values(needs))), task.timeout_s)
+        values = self._values(needs)
+        return self._await(attempt.call(lambda: task.fn(**values)), task.timeout_s)
 
     def _await(self, value: Any, timeout: float | None = None) -> Any:
         cls: type = type(value)

@@ -23,7 +23,7 @@ def report(record: Record | Output) -> None:
         if record.status != "succeeded":
             say(f"{'FAILED ' if record.status == 'failed' else 'skipped'}  {record.step}: {record.message}")
         elif not (record.message and record.key):
-            say(f"done     {record.step} ({record.seconds * 1000:.0f}ms)")
+            say(f"done     {record.step} ({round(record.seconds * 1000)}ms)")
     elif type(record) is Retried:
         say(f"retry    {record.step} in {record.again - record.at:.3g}s: {record.message}")
 
