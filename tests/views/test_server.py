@@ -120,3 +120,10 @@ def test_a_secret_in_a_diff_is_pointed_out_to_whoever_approves(project, agent):
     project.flow("run", project.steps(*chain(agent("edit", f"echo {token} > config"), ask())), code=3)
     text = Site(project).fetch("runs/1")[1]
     assert "A secret was written" in text and token not in text
+
+
+def test_the_report_says_what_was_approved(project):
+    project.flow("run", project.steps(ask("Drop the old table?")), code=3)
+    project.flow("answer", 1, "yes")
+    project.flow("resume", 1)
+    assert re.search(r"(?s)Drop the old table\?.*answered yes", project.flow("export", 1, "--html").stdout)

@@ -6,7 +6,7 @@ A look reads only what the journal has gained since the last one. A `Watch` is f
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,11 +17,11 @@ from sluiceway.control.questions import OpenQuestion, open_questions
 from sluiceway.kernel.budget import Budget
 from sluiceway.kernel.errors import StoreError
 from sluiceway.kernel.history import History, StepLog
-from sluiceway.kernel.records import Retried
+from sluiceway.kernel.records import Retried, Waiting
 from sluiceway.store.runs import Store, Summary
 from sluiceway.views import status
 from sluiceway.views.status import Status
-from sluiceway.views.wording import cost, dollars, duration, gist, one_line, plural
+from sluiceway.views.wording import cost, dollars, duration, gist, one_line, opening, plural
 
 MOST_FOLLOWED = 50
 """Of the runs that are at work, and of those that need a person, a board reads the journals of this many."""
@@ -100,11 +100,11 @@ class Glance:
 
 
 class Look(Glance):
-    """A run, with its journal read."""
+    """A run, with its journal read. `asked` is each step's latest question, answered or not."""
 
-    def __init__(self, store: Store, summary: Summary, history: History) -> None:
+    def __init__(self, store: Store, summary: Summary, history: History, asked: Mapping[str, str]) -> None:
         super().__init__(store, summary)
-        self.history, self.logs = history, history.current()
+        self.history, self.logs, self.asked = history, history.current(), asked
         self.questions = open_questions(store, summary, history)
         self.failure = _failure(history) if self.status.tone == "bad" else ""
 
@@ -119,7 +119,7 @@ class Look(Glance):
     @property
     def headline(self) -> str:
         if self.questions:
-            return one_line(self.questions[0].question.text)
+            return opening(self.questions[0].question.text)
         if self.phase == "needs_help":
             plea = one_line(self.history.ended.detail) if self.history.ended else ""
             return plea or f"ready to go on: flow resume {self.id}"
@@ -168,7 +168,7 @@ class Look(Glance):
         wait, last = log.waiting, log.attempts[-1] if log.attempts else None
         if wait and wait.question:
             is_open = any(it.question.ticket == wait.question["ticket"] for it in self.questions)
-            return one_line(wait.question["text"]) if is_open else "answered"
+            return opening(wait.question["text"]) if is_open else "answered"
         if last and type(last.end) is Retried:
             return f"again in {duration(last.end.again - self.now)}: {gist(last.end.message)}"
         if wait and wait.runs:
@@ -212,13 +212,14 @@ class Board(NamedTuple):
 @dataclass
 class _Reading:
     history: History
+    asked: dict[str, str]
     start: int = 0
 
 
 class Watch:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._reading = lru_cache(4 * MOST_FOLLOWED)(lambda uid: _Reading(History()))
+        self._reading = lru_cache(4 * MOST_FOLLOWED)(lambda uid: _Reading(History(), {}))
         self._failure = lru_cache(4096)(lambda run, _updated: _failure(store.recent(run)))
 
     def look(self, run: int) -> Look:
@@ -229,7 +230,9 @@ class Watch:
         records, reading.start = self.store.records_from(summary.id, reading.start)
         for record in records:
             reading.history.apply(record)
-        return Look(self.store, summary, reading.history)
+            if type(record) is Waiting and record.question:
+                reading.asked[record.step] = record.question["text"]
+        return Look(self.store, summary, reading.history, reading.asked)
 
     def glances(self, summaries: Iterable[Summary]) -> Iterator[Glance]:
         """With the reasons of those that failed. If their journals are long, some get theirs at a later look."""

@@ -24,6 +24,12 @@ def one_line(text: str, length: int = 200) -> str:
     return line if len(line) <= length else f"{line[: length - 1]}…"
 
 
+def opening(text: str) -> str:
+    """Its first paragraph, in one line."""
+    first, _, rest = text.strip().partition("\n\n")
+    return one_line(first + " …" * bool(rest))
+
+
 def gist(message: str) -> str:
     """A failure in one line. A command's evidence, like a traceback, has its conclusion at the end."""
     first, _, rest = message.strip().partition("\n")
