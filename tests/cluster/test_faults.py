@@ -22,12 +22,6 @@ def stuck_on_a(cluster, **options):
     return first
 
 
-def test_a_dead_hosts_run_is_taken_over(cluster):
-    stuck_on_a(cluster).kill()
-    cluster.flow("wait", 1)
-    assert cluster.out() == TAKEN_OVER
-
-
 def test_a_killed_worker_leaves_no_process_behind(cluster):
     first = stuck_on_a(cluster, apart=False)
     family = first.processes()
@@ -37,29 +31,21 @@ def test_a_killed_worker_leaves_no_process_behind(cluster):
     eventually(lambda: not any(alive(process.pid) for process in family))
 
 
-def test_a_frozen_host_is_fenced_out_and_stops_its_processes(cluster):
-    first = stuck_on_a(cluster)
-    first.signal_all(signal.SIGSTOP)
-    cluster.flow("wait", 1)
-    before = cluster.flow("export", 1).stdout
-    first.signal_all(signal.SIGCONT)
-    eventually(lambda: "no longer belongs to this runner" in first.log.read_text())
-    assert not first.holding()
-    assert cluster.out() == TAKEN_OVER and cluster.flow("export", 1).stdout == before
-
-
-def test_a_runner_that_wakes_spares_its_successor_on_the_same_host(cluster):
-    (first,) = cluster.workers("a", apart=False)
-    cluster.start(cluster.steps(cluster.held("slow")))
-    eventually(cluster.out)
-    cluster.workers("b", apart=False)
+def test_a_frozen_host_is_fenced_out_and_stops_only_its_own_processes(cluster):
+    (first,) = cluster.workers("a", apart=False)  # It can see its successor's processes, which have the run's mark too.
+    cluster.start(cluster.chain(cluster.note("first"), cluster.held("slow"), cluster.note("last")))
+    cluster.logs("slow a")
+    (second,) = cluster.workers("b")
     first.signal_all(signal.SIGSTOP)
     cluster.logs("slow b")
     first.signal_all(signal.SIGCONT)
     eventually(lambda: "its runner ended" in first.log.read_text())
+    assert "no longer belongs to this runner" in first.log.read_text()
+    assert second.holding() and not first.holding()
     cluster.release()
     cluster.flow("wait", 1)
-    assert cluster.out() == ["slow a", "slow b"]
+    assert cluster.out() == TAKEN_OVER
+    assert [step["status"] for step in cluster.show(1)["steps"]] == ["succeeded"] * 3
 
 
 def test_a_draining_worker_finishes_its_step_and_hands_the_rest_on(cluster):
@@ -97,6 +83,13 @@ def test_a_submitter_that_dies_before_it_tells_temporal_loses_no_run(cluster):
     cluster.run(sys.executable, "-c", f"{die}; from sluiceway.cli.main import main; main()", "start", flow, code=9)
     cluster.flow("wait", 1)
     assert len(cluster.out()) == 1
+
+
+def test_a_worker_that_temporal_turns_away_says_why(cluster):
+    late = "from sluiceway.control.cluster.temporal import Temporal; Temporal.begin_rounds = lambda _: None"
+    argv = (sys.executable, "-c", f"{late}; from sluiceway.cli.main import main; main()", "worker")
+    told = cluster.run(*argv, env=cluster.settings | {"TEMPORAL_NAMESPACE": "absent"}, code=2).stderr
+    assert "cannot use Temporal" in told and "absent" in told
 
 
 def test_a_run_that_kills_every_runner_is_given_up(cluster):

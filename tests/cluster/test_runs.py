@@ -171,7 +171,7 @@ def test_schedules_and_events_start_runs_on_workers(cluster):
     cluster.flow("schedule", "fire", 1)
     eventually(cluster.out)
     cluster.flow("schedule", "fire", 1)
-    eventually(lambda: "was not over" in cluster.flow("schedule", "list").stdout)
+    eventually(lambda: "was not over" in cluster.flow("schedule", "list", "--json").stdout)
     cluster.release()
     cluster.flow("wait", 1)
     trigger = {"id": "opened", "executor": "local", "eventType": "ticket", "dedupeKeyTemplate": "{{payload.id}}"}

@@ -151,6 +151,7 @@ def test_a_state_machine_keeps_its_turn_and_its_scratchpad_on_another_worker(clu
         eventually(lambda: said in first.log.read_text())  # noqa: B023
     cluster.flow("wait", 1)
     assert cluster.out()[1:] == ["held"]
+    assert "only on its worker" in cluster.flow("diff", 1, code=2).stderr
 
 
 def test_the_remote_keeps_a_starting_tree_for_as_long_as_it_is_needed(cluster):

@@ -100,7 +100,7 @@ class Porter:
         """Gives the paths that could not be written."""
         point, shadow = self._point, self._snapshots.shadow
         if self._donor and (donor := self._store.get(self._donor)):  # Its results hold only for the files that it had.
-            fetch_snapshots(self._store, donor)
+            fetch_snapshots(self._store, donor, needed=False)
         if point.carrier:
             self._sent = self._remote.fetch_snapshots(point)
         if self._root.is_dir() and self._record.exists() and self._record.read_bytes() == msgspec.json.encode(point):

@@ -21,6 +21,7 @@ import msgspec
 from sluiceway.kernel.digest import to_json
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.workspace import git
+from sluiceway.steps.workspace.checks import Ledger
 from sluiceway.steps.workspace.git import WorkspaceError
 from sluiceway.steps.workspace.scan import within
 from sluiceway.steps.workspace.shadow import data, quote
@@ -187,7 +188,7 @@ def checkpoint(store: SharedStore, run: int) -> Checkpoint | None:
     return msgspec.json.decode(kept, type=Checkpoint) if (kept := store.luggage(run, "checkpoint")) else None
 
 
-def fetch_snapshots(store: Store, run: Summary) -> None:
+def fetch_snapshots(store: Store, run: Summary, *, needed: bool = True) -> None:
     """Bring a run's snapshots to this host. Those of a child are with the run that drove it."""
     assert isinstance(store, SharedStore)
     driven = next((it for it in (run, *store.ancestors(run)) if it.background), None)
@@ -195,3 +196,7 @@ def fetch_snapshots(store: Store, run: Summary) -> None:
         if not os.environ.get(REMOTE):
             raise WorkspaceError(f"the snapshots of run {run.id} are at a remote. Set {REMOTE}")
         Remote(store.home, os.environ[REMOTE], driven.uid).fetch_snapshots(point)
+    elif needed and driven and Ledger.of(store.recent(run.id)).first:
+        snapshots = Snapshots(store.home, run.uid)
+        if not (snapshots.shadow.path / snapshots.refs).exists():
+            raise WorkspaceError(f"run {run.id} began with no {REMOTE}, so its files are only on its worker. Ask there")

@@ -78,13 +78,9 @@ async def serve(store: SharedStore, concurrency: int, tell: Callable[[str], None
         polling = asyncio.gather(*map(worker.poll, pollers), return_exceptions=True)
         tell(f"worker ready on queue {queue}, with concurrency {concurrency}")
         await worker.keep_house()
-        stopping = [asyncio.create_task(poller.shutdown()) for poller in pollers]
-        failures = [error for error in await polling if error]
-        for task in stopping:  # That of a poller which never began would wait for ever.
-            task.cancel()
-        await asyncio.gather(*worker.errands)
-        if failures:
-            raise unreachable(failures[0])
+        await asyncio.gather(*(poller.shutdown() for poller in pollers), *worker.errands)
+        for failure in filter(None, await polling):
+            raise unreachable(failure)
 
 
 class _Worker:
