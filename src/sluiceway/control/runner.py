@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -116,7 +117,7 @@ class Runner(NamedTuple):
         if (journal := self.store.own(run)) is None:
             raise Busy.of("run_busy", f"run {run} is running in another process. See `flow show {run}`.")
         try:
-            held = Held(self.store.summary(run), journal, History(journal.read()))
+            held = Held(self.store.summary(run), journal, _read(journal))
             stop_survivors(Run(history=held.history, uid=held.summary.uid))
             yield held
         finally:
@@ -255,3 +256,14 @@ class Runner(NamedTuple):
         from sluiceway.control.children import dispatch
 
         return dispatch(self, site, attempt, flow, args)
+
+
+def _read(journal: SqlJournal) -> History:
+    """Reading makes many objects and no garbage, so the collector is kept from walking them again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return History(journal.read())
+    finally:
+        if collecting:
+            gc.enable()

@@ -9,16 +9,19 @@ import asyncio
 import re
 import sys
 from collections.abc import Callable, Coroutine, Generator, Sequence
+from functools import cache
 from pathlib import PurePath
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from sluiceway.forms.python.tracebacks import is_machinery
 from sluiceway.kernel.step import Lineage
+from sluiceway.kernel.tuples import Struct
 
 _MAX_NEEDS = 32
 """Edges are only for drawing, and between two wide fan-outs there would be millions."""
 _CALLBACK = asyncio.Handle._run.__code__
+_is_machinery = cache(is_machinery)
 _WORD = re.compile(r"[\w./@+-]{1,80}")
 
 
@@ -46,14 +49,14 @@ def shuffled(frame: FrameType | None) -> object:
     return None
 
 
-class Past(NamedTuple):
+class Past(Struct):
     """What a step comes after, and the ids of the last steps in it."""
 
     lineage: Lineage = Lineage()
     needs: Sequence[str] = ()
 
 
-class Place(NamedTuple):
+class Place(Struct):
     file: str
     line: int
 
@@ -67,11 +70,11 @@ class Place(NamedTuple):
         `ours` is how many frames are known to be in the way.
         """
         frame: FrameType = sys._getframe(ours + 1)
-        while is_machinery(frame.f_code.co_filename) and frame.f_back:
+        while _is_machinery(file := frame.f_code.co_filename) and frame.f_back:
             if frame.f_code is _CALLBACK and isinstance(branch := asyncio.current_task(), Branch) and branch.place:
                 return branch.place
             frame = frame.f_back
-        return tuple.__new__(Place, (frame.f_code.co_filename, frame.f_lineno))
+        return Place(file, frame.f_lineno)
 
 
 class Branch(asyncio.Task[Any]):

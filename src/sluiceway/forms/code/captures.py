@@ -50,20 +50,20 @@ class Captures:
         self._held: dict[int, _Held] = {}
         self._of: dict[object, list[_Held]] = {}
 
-    def guard(self, step: Step, fn: object, others: Sequence[object]) -> Step:
-        """The step, made to depend on how `fn` and its `others`, the arguments that cannot be stored, now stand."""
-        if others or type(fn) is not FunctionType or fn.__closure__:
-            held = self._find([fn, *others])
-        elif (known := self._of.get(fn)) is None:
-            held = self._of[fn] = self._find([fn])
-        else:
-            held = known
-        if not held:
-            return step
+    def held_by(self, fn: object, unstored: Sequence[object]) -> list[_Held]:
+        """What a function holds, with those of its arguments that cannot be stored."""
+        if unstored or type(fn) is not FunctionType or fn.__closure__:
+            return self._find([fn, *unstored])
+        if (known := self._of.get(fn)) is None:
+            known = self._of[fn] = self._find([fn])
+        return known
+
+    def guard(self, step: Step, things: Sequence[object], held: Sequence[_Held]) -> Step:
+        """The step, made to depend on how these things now stand."""
         for it in held:
             it.check()
         unknown = any(it.unknown for it in held)
-        now = _UNKNOWN if unknown else self._fresh_print([fn, *others]) if any(it.changed for it in held) else None
+        now = _UNKNOWN if unknown else self._fresh_print(things) if any(it.changed for it in held) else None
 
         def act(attempt: Attempt) -> object:
             for it in held:

@@ -28,7 +28,10 @@ MAX_WIDTH = 1024
 
 
 class Job:
-    """A step that a branch awaits. If that is cancelled, the step does not start, but one that has started finishes."""
+    """A step that a branch awaits. If that is cancelled, the step does not start, but one that has started finishes.
+
+    It runs in a copy of `context`, since a step that parks may start again before its last thread has left that.
+    """
 
     __slots__ = ("context", "future", "step", "why")
 
@@ -59,10 +62,6 @@ class Conductor:
         self._draining: list[asyncio.Future[None]] = []
 
     @property
-    def quiet(self) -> bool:
-        return not (self._results or self._running or self._runnable)
-
-    @property
     def busy(self) -> bool:
         return bool(self._running)
 
@@ -77,12 +76,20 @@ class Conductor:
 
     def pass_on(self, outcome: Outcome, told: bool = True) -> None:
         """Note that a result's turn has come."""
-        if (order := self.run.history.steps[outcome.record.step].order) >= self._next:
+        record = outcome.record
+        if (order := self.run.history.steps[record.step].order) >= self._next:
             self._next = order + 1
-        if not outcome.ok:
-            self.failures[outcome.record.step] = told
+        if record.status != "succeeded":
+            self.failures[record.step] = told
             if outcome.reused:
-                self.replayed.add(outcome.record.step)
+                self.replayed.add(record.step)
+
+    def pass_at_once(self, outcome: Outcome) -> bool:
+        """Pass on a replayed result if no other step could come before it."""
+        if self._results or self._running or self._runnable:
+            return False
+        self.pass_on(outcome)
+        return True
 
     def widen(self, width: int) -> None:
         if (width := min(width, MAX_WIDTH)) > self._width:
@@ -167,11 +174,11 @@ class Conductor:
         jobs = [job for job in self._runnable if not job.future.done() and not self.halt]
         self._runnable.clear()
         if len(jobs) == 1 and not (self._running or self._parked or self.loop.has_timers or self.loop.has_io):
-            self._settle(jobs[0], jobs[0].context.run(self._execute, jobs[0]))
+            self._settle(jobs[0], jobs[0].context.copy().run(self._execute, jobs[0]))
             return
         self._running.update(jobs)
         for job in jobs:
-            self._pool.submit(partial(job.context.run, self._work, job))
+            self._pool.submit(partial(job.context.copy().run, self._work, job))
         if self._parked and not (self._running or self.loop.has_timers or (self.loop.has_io and expects_io())):
             self._runnable += self._parked.linger()
         else:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import sys
-import threading
 from collections.abc import Callable, Coroutine
+from functools import cache
 from itertools import count
+from threading import get_ident
 from typing import Any, NoReturn, TypeVar
 
 from sluiceway.forms.code.branches import Branch, Place, label_for, shuffled
@@ -15,7 +16,7 @@ from sluiceway.forms.code.effects import Effects
 from sluiceway.forms.code.eventloop import EventLoop
 from sluiceway.forms.code.failures import failures_in
 from sluiceway.forms.code.functions import Prints
-from sluiceway.forms.code.pending import Options, Pending, Work, frame_of, same
+from sluiceway.forms.code.pending import PLAIN, Options, Pending, Work, frame_of, same
 from sluiceway.forms.code.timers import Timers
 from sluiceway.forms.program import Ending
 from sluiceway.kernel.errors import Halt, Refusal
@@ -57,6 +58,8 @@ class Execution:
         self.loop.vet_timer = self._timers.vet
         self._numbers = count()
         self._started_early: dict[object, Branch] = {}
+        mask = run.mask
+        self._tidy = cache(lambda label: mask(label).replace("#", "-"))
         self._counts: dict[str, int] = {}
         self._branches: set[Branch] = set()
         self._waits: dict[asyncio.Task[Any] | None, asyncio.Future[Outcome]] = {}
@@ -69,8 +72,8 @@ class Execution:
 
     def branch(self) -> Branch:
         """The branch whose code is running."""
-        task = asyncio.current_task(self.loop)
-        if type(task) is not Branch or threading.get_ident() != self.loop.home:
+        loop = self.loop
+        if type(task := asyncio.current_task(loop)) is not Branch or get_ident() != loop.home:
             raise RuntimeError(
                 "`f` works in the flow's body and the coroutines that it awaits, but not inside a step, a gate or "
                 "another thread. To group steps, write an `async def` and await it directly."
@@ -81,7 +84,7 @@ class Execution:
         """The next id of this label: `scope/label`, then `scope/label#2`."""
         if not isinstance(label, str) or not label.strip():
             raise TypeError(f"a step's name is text that is not empty, not {label!r}.")
-        name = scope + self.run.mask(label).replace("#", "-")
+        name = scope + self._tidy(label)
         number = self._counts[name] = self._counts.get(name, 0) + 1
         return name if number == 1 else f"{name}#{number}"
 
@@ -90,7 +93,7 @@ class Execution:
     ) -> Pending[T]:
         named = options.get("name")
         id = self.name(self.branch().scope, label if named is None else named)
-        return Pending(self, id, frame_of(options, self.site.secrets), build, convert)
+        return Pending(self, id, frame_of(options, self.site.secrets) if options else PLAIN, build, convert)
 
     def fork(self, coro: Coroutine[Any, Any, Any], scope: str, parent: Branch | None, **options: Any) -> Branch:
         branch = Branch(coro, scope, parent, next(self._numbers), loop=self.loop, **options)
@@ -161,8 +164,7 @@ class Execution:
         except Refusal as refusal:  # Of what a person asked for, which is nothing for the flow to catch.
             self._refusal, self._refusals_left = refusal, _MAX_REFUSALS
             raise asyncio.CancelledError from None
-        if not isinstance(found, str) and len(self._branches) == 1 and self.conductor.quiet:
-            self.conductor.pass_on(found)
+        if not isinstance(found, str) and len(self._branches) == 1 and self.conductor.pass_at_once(found):
             return found
         future = self._waits[asyncio.current_task()] = self.conductor.start(step, found)
         return future

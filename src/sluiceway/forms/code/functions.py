@@ -39,8 +39,6 @@ class Prints:
         self._prints = Fingerprints([body])
         self._project = Project([self._body.__module__.partition(".")[0]])
         self.captures = Captures(self._project, self._afresh)
-        self.unstored: list[object] = []
-        """The arguments that `of_argument` could not store, until a step takes them."""
         self._known: dict[int, tuple[str, object]] = {}
         self._captures: dict[FunctionType, Mapping[str, object]] = {}
 
@@ -81,14 +79,15 @@ class Prints:
             code = getattr(layers(thing)[-1], "__code__", None)
             return syntax.read(code).text if code else type(thing).__qualname__
 
-    def of_argument(self, value: object) -> Json:
+    def of_argument(self, value: object, unstored: list[object]) -> Json:
+        """A value that cannot be stored is added to `unstored`."""
         try:
             return encode(value)
         except Unstorable:
             if type(value) is GeneratorType:
                 problem = "a resume could not tell whether a generator gives the same items"
                 raise TypeError(f"{problem}. Give the step a list.") from None
-            self.unstored.append(value)
+            unstored.append(value)
             return {"$": _UNSTORED, "v": self.of(value)}
 
 
@@ -118,25 +117,31 @@ def function_step(
 ) -> Step:
     """The function gets copies of what can be stored. A change to the flow's own would be missed by a replay."""
     prints = execution.prints
-    placed = list(map(prints.of_argument, args))
-    named = {name: prints.of_argument(kwargs[name]) for name in sorted(kwargs)} if kwargs else {}
-
-    def act(attempt: Attempt) -> object:
-        call = partial(fn, *map(_copy, args, placed), **{name: _copy(it, named[name]) for name, it in kwargs.items()})
-        try:
-            return _finish(execution, attempt.call(call), frame.timeout)
-        except StepTimeout:
-            raise
-        except Exception as error:
-            attempt.facts["raised"] = describe(error)
-            attempt.run.output(Output(frame.id, attempt.number, "stderr", attempt.run.mask(user_traceback(error))))
-            raise
-
+    unstored: list[object] = []
+    placed, named = [], {}
+    for value in args:
+        placed.append(prints.of_argument(value, unstored))
+    for name in sorted(kwargs) if kwargs else ():
+        named[name] = prints.of_argument(kwargs[name], unstored)
+    act = partial(_call, execution, fn, args, placed, kwargs, named)
     step = frame.step(execution.site, "python", act, prints.of(fn), [placed, named, "keywords"] if named else placed)
-    others = prints.unstored
-    if others:
-        prints.unstored = []
-    return prints.captures.guard(step, fn, others)
+    held = prints.captures.held_by(fn, unstored)
+    return prints.captures.guard(step, [fn, *unstored], held) if held else step
+
+
+def _call(
+    execution: Execution, fn: Callable[..., object], args: Sequence[object], placed: Sequence[Json],
+    kwargs: Mapping[str, object], named: Mapping[str, Json], attempt: Attempt,
+) -> object:  # fmt: skip
+    call = partial(fn, *map(_copy, args, placed), **{name: _copy(it, named[name]) for name, it in kwargs.items()})
+    try:
+        return _finish(execution, attempt.call(call), attempt.step.timeout)
+    except StepTimeout:
+        raise
+    except Exception as error:
+        attempt.facts["raised"] = describe(error)
+        attempt.run.output(Output(attempt.step.id, attempt.number, "stderr", attempt.run.mask(user_traceback(error))))
+        raise
 
 
 def _copy(value: object, data: Json) -> object:

@@ -132,14 +132,17 @@ class Pending(Work[T]):
             yield from execution.loop.create_future()
         if first := self._outcome is None:
             self._outcome = execution.start(self._step(branch.past()))
-        outcome: Outcome = self._outcome if isinstance(self._outcome, Outcome) else (yield from self._outcome)
-        (branch.advance if first else branch.join)(Past(outcome.lineage, (self.id,)))
+        outcome: Outcome = self._outcome if type(self._outcome) is Outcome else (yield from self._outcome)
+        if first:
+            branch.advance(Past(outcome.lineage, (self.id,)))
+        else:
+            branch.join(Past(outcome.lineage, (self.id,)))
         if outcome.ok:
             return self._convert(outcome.value)
         raise failure(execution.run, outcome.record, self._evidence(outcome), self._place)
 
     def _step(self, past: Past) -> Step:
-        step = self._build(Frame._make((self.id, *past, *self._frame[3:])))
+        step = self._build(tuple.__new__(Frame, (self.id, past.lineage, past.needs, *self._frame[3:])))
         if self._frame.gates and step.kind != "shell" and ExitCode() in self._frame.gates:
             raise TypeError(f"step {self.id} runs no command, so it can have no exit_code gate.")
         return step
@@ -149,13 +152,13 @@ class Pending(Work[T]):
         return CommandResult(**value) if value and outcome.record.kind == "shell" else value
 
 
-_PLAIN = Frame("", replays_failure=True)
+PLAIN = Frame("", replays_failure=True)
 
 
 def frame_of(options: Options, secrets: frozenset[str]) -> Frame:
     """All of a frame but its place in the flow. Raises TypeError or ValueError. `secrets` are the flow's."""
-    if not options or options.keys() == {"name"}:
-        return _PLAIN
+    if options.keys() <= {"name"}:
+        return PLAIN
     for key in options.keys() - Options.__optional_keys__:
         raise TypeError(f"a step takes no `{key}`.{did_you_mean(key, sorted(Options.__optional_keys__))}")
     granted = options.get("secrets", ())
@@ -165,7 +168,7 @@ def frame_of(options: Options, secrets: frozenset[str]) -> Frame:
     timeout = None if options.get("timeout") is None else seconds(options["timeout"], "timeout")
     if timeout is not None and timeout <= 0:
         raise ValueError("`timeout` must be more than 0.")
-    return _PLAIN._replace(
+    return PLAIN._replace(
         attempts=count(options.get("max_iterations", 1), "max_iterations", 1),
         transport=count(options.get("transport_retries", 1), "transport_retries", 0),
         timeout=timeout,

@@ -60,7 +60,8 @@ class Timers:
         execution, loop = self._execution, self._execution.loop
         timer.cancel()
         alarm = loop.alarm(timer.when())
-        frame = Frame(execution.name(branch.scope, "asyncio.sleep"), *branch.past())
+        past = branch.past()
+        frame = Frame(execution.name(branch.scope, "asyncio.sleep"), past.lineage, past.needs)
         step = sleep_step(execution.site, frame, timer.when() - loop.time())._replace(definition="asyncio.sleep")
         slept = execution.start(step)
         assert not isinstance(slept, Outcome)
