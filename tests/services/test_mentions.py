@@ -17,7 +17,7 @@ APP = {"owner": "acme", "repo": "app"}
         "> ```\n> @kept\n\n@^octo",
         "a | b\n-|-\n`x | @^octo`",
         "<div>\n`@^octo`\n</div>",
-        "https://www.npmjs.com/package/@kept/x [@^octo](https://example.com/@kept) see/@^octo",
+        "https://example.com/package/@kept/x [@^octo](https://example.com/@kept) see/@^octo",
     ],
 )
 def test_only_what_would_notify_is_changed(expected):

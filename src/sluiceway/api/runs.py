@@ -90,7 +90,7 @@ class Runs:
     def _drive(self, runner: Runner, held: Held, program: CodeProgram, warnings: list[Diagnostic]) -> RunResult[Any]:
         for warning in warnings:
             _log.warning("%s", warning)
-        ended = awaiting.see_through(runner, held, program, self._caller)
+        ended = awaiting.drive_in_foreground(runner, held, program, self._caller)
         if ended.verdict == "success":
             return RunResult(held.summary.id, ended.verdict, decode(ended.value), 0, "", [])
         found = awaiting.standing(runner.store, held.summary.id, held.history)

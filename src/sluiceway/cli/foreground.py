@@ -37,8 +37,8 @@ def drive_here(
         os.chdir(held.summary.cwd)
         with suppress(KeyboardInterrupt):
             while True:
-                with progress(runner.store, run) as observer:
-                    awaiting.see_through(runner._replace(observer=observer), held, program)
+                with progress(runner.store, run, held.history) as observer:
+                    awaiting.drive_in_foreground(runner._replace(observer=observer), held, program)
                 if as_json or not ask(runner.store, run, held.history):
                     break
     return report(awaiting.standing(runner.store, run, held.history), as_json, warnings)

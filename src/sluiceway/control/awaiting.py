@@ -41,8 +41,8 @@ def wait(store: Store, runs: Sequence[int], timeout: float | None = None, tick: 
         time.sleep(_POLL_SECONDS if now - began < 60 else _REVIVE_SECONDS / 2)
 
 
-def see_through(runner: Runner, held: Held, program: Program, within: Run | None = None) -> Ended:
-    """Drive a run in the foreground until it ends, or it or a run that it waits for needs a person."""
+def drive_in_foreground(runner: Runner, held: Held, program: Program, within: Run | None = None) -> Ended:
+    """Drive a run until it ends, or it or a run that it waits for needs a person."""
     from sluiceway.control.driver import driver
 
     store, run = runner.store, held.summary.id

@@ -43,6 +43,7 @@ class _Child:
         self._runner, self._site, self._attempt, self._parent = runner, site, attempt, attempt.run
         self._store, self._args = runner.store, args
         self._program: Program | None = None
+        self._pausing = False
 
     def see_through(self, flow: str) -> Any:
         attempt = self._attempt
@@ -130,7 +131,12 @@ class _Child:
         if resumed:
             self._runner.amend(held, program, self._settings(kept_settings(held.began)))
         patience = min(self._runner.patience, _PATIENCE_SECONDS)
-        self._runner._replace(patience=patience).drive(held, program, within=self._parent)
+        self._runner._replace(patience=patience, leaving=self._gives_way).drive(held, program, within=self._parent)
+
+    def _gives_way(self) -> bool:
+        """A child could go on for ever, so it parks for its parent's pause, even one that is then taken back."""
+        self._pausing = self._pausing or self._parent.pausing
+        return self._runner.leaving() or (self._pausing and not self._parent.cancelled.is_set())
 
     def _due(self, held: Held) -> bool:
         ended, previous = held.history.ended, self._attempt.previous

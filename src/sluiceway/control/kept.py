@@ -33,6 +33,7 @@ class Secrets:
     """The values of a flow's declared secrets, and of well-known credentials."""
 
     def __init__(self, declared: Iterable[str], config: Config, env: Mapping[str, str]) -> None:
+        declared = (*declared, *env.get("FLOW_SECRETS", "").split())
         urls = (name for name in _CLUSTER_URLS if name in env and re.search(_HAS_LOGIN, env[name]))
         known = (*CREDENTIALS, *_CLUSTER_KEYS, *urls, *config.credentials)
         implied = [name for name in known if len(env.get(name, "")) >= _SHORTEST_CREDENTIAL]

@@ -69,7 +69,8 @@ class Site(NamedTuple):
         return self.store.scratchpad(self.run)
 
     def variables(self, attempt: Attempt) -> dict[str, str]:
-        """What every process of a step is told about its run."""
+        """What every process of a step is told about its run. A run that it starts masks `FLOW_SECRETS` too."""
+        secrets = sorted({*self.secrets, *self.env.get("FLOW_SECRETS", "").split()})
         return {
             "FLOW_HOME": str(self.store.home),
             "FLOW_RUN_ID": str(self.run),
@@ -77,6 +78,7 @@ class Site(NamedTuple):
             "FLOW_ATTEMPT": str(attempt.number),
             "FLOW_IDEMPOTENCY_KEY": attempt.idempotency_key,
             "FLOW_SCRATCHPAD": str(self.scratchpad),
+            **({"FLOW_SECRETS": " ".join(secrets)} if secrets else {}),
         }
 
     def environment(self, attempt: Attempt) -> dict[str, str]:
