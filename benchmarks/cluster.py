@@ -1,7 +1,5 @@
 """Workers on a real Postgres and Temporal's development server, beside Temporal with nothing to do."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import signal

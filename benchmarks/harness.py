@@ -1,7 +1,5 @@
 """What the benchmarks share. Each module has `rows(folder)`, which measures Sluiceway beside a peer or a floor."""
 
-from __future__ import annotations
-
 import os
 import statistics
 import subprocess

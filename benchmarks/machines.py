@@ -1,7 +1,5 @@
 """State machines: what a state change costs beyond the agent's own time, and whether a long life slows a run down."""
 
-from __future__ import annotations
-
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path

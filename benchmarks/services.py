@@ -1,7 +1,5 @@
 """Service steps in a whole `flow run`, beside a script that makes the same calls on the bare library."""
 
-from __future__ import annotations
-
 import json
 import os
 import random

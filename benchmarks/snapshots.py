@@ -1,7 +1,5 @@
 """A snapshot of a 20,000-file repository, beside `git status` there."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import time

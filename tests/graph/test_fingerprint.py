@@ -1,14 +1,13 @@
 """A changed task never replays, and an unchanged one always does.
 
 Each case is a module that declares the task `t`, and an edit to it. `«old»new»` marks the edit. Keys are computed by
-real processes, under different hash seeds and on each version of Python that is installed.
+real processes, under different hash seeds.
 """
 # ruff: noqa: E501
 
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +18,19 @@ import pytest
 import flowing
 
 CHANGES = {
+    "lazy module": "lazy import mine\n@task\ndef t(): return mine.N\n#mine\nN = «1»2»",
+    "lazy function": "lazy from mine import h\n@task\ndef t(): return h()\n#mine\ndef h(): return «1»2»",
+    "lazy name in a module": "import mine\n@task\ndef t(): return mine.h\n#mine\nlazy from math import «sin»cos» as h",
+    "lazy name in a whole module": "import mine\n@task\ndef t(): return id(mine)\n#mine\nlazy from math import «sin»cos» as h",
+    "frozendict": "C = frozendict(a=«1»2»)\n@task\ndef t(): return len(C)",
+    "frozendict for dict": "C = «dict»frozendict»(a=1)\n@task\ndef t(): return C",
+    "sentinel": "S = sentinel('«a»b»')\n@task\ndef t(): return repr(S)",
+    "t-string": "n = «1»2»\nT = t'a{n}'\n@task\ndef t(): return T.values",
+    "constant in a template": "N = «1»2»\n@task\ndef t(): return t'a{N}'.values",
+    "unpacking comprehension": "N = [{'a': «1»2»}]\n@task\ndef t(): return {**n for n in N}",
+    "field typed before its class": "@dataclass\nclass C: d: D\nclass D: n = «1»2»\n@task\ndef t(): return C",
+    "field beside an undefined type": "@dataclass\nclass C: a: «int»str» | Absent\n@task\ndef t(): return C",
+    "alias of an undefined type": "type A = dict[«int»str», Absent]\n@task\ndef t(): return A",
     "builtin": "@task\ndef t(): return «min»max»([1, 2])",
     "attribute": "@task\ndef t(): return 'a'.«upper»lower»()",
     "literal type": "@task\ndef t(): return «1»1.0»",
@@ -190,6 +202,8 @@ SAME = {
     "warm path": "p = pathlib.Path('a')\n«»str(p), hash(p)»\n@task\ndef t(): return p",
     "copied instance": "class C: pass\nc = C()\n«»import copy; copy.copy(c)»\n@task\ndef t(): return c",
     "lock and event": "l, e = threading.Lock(), threading.Event()\n«»e.set()»\n@task\ndef t():\n with l: e.wait()",
+    "lazy for eager": "«»lazy »from mine import h\n@task\ndef t(): return h()\n#mine\ndef h(): return 1",
+    "lazy import that fails": "lazy import absent\nN = «1»2»\n@task\ndef t(use=False): return use and absent.h()",
     "logger": "log = logging.getLogger('a')\n«»log.setLevel(1)»\n@task\ndef t(): log.info('a')",
     "environment": "from os import environ\n«»environ['UNRELATED'] = '1'»\n@task\ndef t(): return environ.get('A')",
     "f-strings": "@task\ndef t(w=3): return f'''{w!r:>{w}} {'a'}{w=} {w:{w}.{w}f}''' «'b' 'c'»'bc'»",
@@ -251,14 +265,6 @@ NEEDS_SOURCE = {
 """Without source these rerun, which costs time and is never wrong."""
 
 
-def other_pythons():
-    for minor in {11, 12, 13, 14} - {sys.version_info.minor}:
-        managed = sorted(Path.home().glob(f".pyenv/versions/3.{minor}.*/bin/python"))
-        found = managed[-1] if managed else shutil.which(f"python3.{minor}")
-        if found and subprocess.run([found, "-c", ""], capture_output=True).returncode == 0:
-            yield str(found)
-
-
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     roots = {side: tmp_path_factory.mktemp(side) for side in ("before", "after")}
@@ -270,14 +276,14 @@ def keys(tmp_path_factory):
             (root / name / "mine.py").write_text(mine + "\n")
     known = {}
 
-    def compute(side, mode="source", seed=1, python=sys.executable):
-        if (side, mode, seed, python) not in known:
+    def compute(side, mode="source", seed=1):
+        if (side, mode, seed) not in known:
             env = {**os.environ, "PYTHONHASHSEED": str(seed), "PYTHONPATH": str(Path(flowing.__file__).parents[1])}
-            argv = [python, "-B", "-W", "error", "-c", KEYS, roots[side], mode]
+            argv = [sys.executable, "-B", "-W", "error", "-c", KEYS, roots[side], mode]
             done = subprocess.run(argv, env=env, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
-            known[side, mode, seed, python] = json.loads(done.stdout)
-        return known[side, mode, seed, python]
+            known[side, mode, seed] = json.loads(done.stdout)
+        return known[side, mode, seed]
 
     return compute
 
@@ -299,11 +305,3 @@ def test_what_cannot_change_the_result_keeps_the_key(keys, case, mode):
 @pytest.mark.parametrize("mode", ["source", "bytecode"])
 def test_keys_do_not_depend_on_the_hash_seed(keys, mode):
     assert keys("after", mode, seed=1) == keys("after", mode, seed=2)
-
-
-@pytest.mark.opt_in
-def test_keys_do_not_depend_on_the_version_of_python(keys):
-    if not (pythons := list(other_pythons())):
-        pytest.skip("no other version of Python is installed")
-    for python in pythons:
-        assert keys("after", python=python) == keys("after"), python

@@ -76,7 +76,7 @@ def test_every_kind_of_record_comes_back_in_order_to_this_owner_and_the_next(own
         mark("value"),
         r.Ended(4.0, "finished", "success"),
     ]
-    assert {type(record) for record in [BEGAN, *records]} == set(r.Record.__args__) - {
+    assert {type(record) for record in [BEGAN, *records]} == set(r.Record.__value__.__args__) - {
         r.Chapter
     }  # It restarts a reading.
     journal = own()

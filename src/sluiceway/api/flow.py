@@ -1,24 +1,17 @@
 """The `@flow` decorator, and running a code flow from Python."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Concatenate, NamedTuple, Unpack, overload
 
 from sluiceway.forms.code.definition import Definition, Header, stop_if_loading
-
-if TYPE_CHECKING:
-    from sluiceway.api.runs import Runs
-    from sluiceway.forms.code.context import Context
-    from sluiceway.kernel.records import RunVerdict
-    from sluiceway.kernel.waiting import Question
-
-P = ParamSpec("P")
-T = TypeVar("T")
+lazy from sluiceway.api.runs import Runs
+lazy from sluiceway.forms.code.context import Context
+lazy from sluiceway.kernel.records import RunVerdict
+lazy from sluiceway.kernel.waiting import Question
 
 
-class RunResult(NamedTuple, Generic[T]):
+class RunResult[T](NamedTuple):
     """`message` is what `flow run` would have said of anything but a success, and `questions` are the open ones."""
 
     id: int
@@ -36,7 +29,7 @@ class RunResult(NamedTuple, Generic[T]):
         return self.ok
 
 
-class CodeFlow(Definition, Generic[P, T]):
+class CodeFlow[**P, T](Definition):
     """A flow. Its runs are in the same store as those of the `flow` command, which can show, answer and resume them."""
 
     def __init__(self, fn: Callable[Concatenate[Context, P], Coroutine[Any, Any, T]], **header: Unpack[Header]) -> None:
@@ -84,12 +77,12 @@ class Decorator:
     def __init__(self, header: Header) -> None:
         self._header = header
 
-    def __call__(self, fn: Callable[Concatenate[Context, P], Coroutine[Any, Any, T]], /) -> CodeFlow[P, T]:
+    def __call__[**P, T](self, fn: Callable[Concatenate[Context, P], Coroutine[Any, Any, T]], /) -> CodeFlow[P, T]:
         return CodeFlow(fn, **self._header)
 
 
 @overload
-def flow(fn: Callable[Concatenate[Context, P], Coroutine[Any, Any, T]], /) -> CodeFlow[P, T]: ...
+def flow[**P, T](fn: Callable[Concatenate[Context, P], Coroutine[Any, Any, T]], /) -> CodeFlow[P, T]: ...
 @overload
 def flow(called: str = ..., /, **header: Unpack[Header]) -> Decorator: ...
 def flow(first: Any = None, /, **header: Unpack[Header]) -> Any:
@@ -102,7 +95,5 @@ def flow(first: Any = None, /, **header: Unpack[Header]) -> Any:
 def _runs(flow: Definition) -> Runs:
     """Defining a flow does not need the runner, and should not wait for it to be imported."""
     stop_if_loading()
-
-    from sluiceway.api.runs import Runs
 
     return Runs(flow)

@@ -3,28 +3,23 @@
 `at` is a path into the step's output, such as `["plan", 0]`. Without it a gate judges the whole text.
 """
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
-if TYPE_CHECKING:
-    from sluiceway.forms.code.pending import Duration
+lazy from sluiceway.forms.code.pending import Duration, seconds
 
 __all__ = ["artifact_exists", "command", "contains", "regex", "schema", "steps_green", "word_count"]
 
-Gate: TypeAlias = dict[str, Any]
-Route: TypeAlias = Sequence[str | int] | None
+type Gate = dict[str, Any]
+type Route = Sequence[str | int] | None
 
 
 def command(command: str | Sequence[str], *, at: Route = None, timeout: Duration | None = None) -> Gate:
     """The command exits 0. It has the text in $INPUT, and in the file that $INPUT_FILE names."""
     gate = _gate("subprocess_gate", command=command if isinstance(command, str) else shlex.join(map(str, command)))
     if timeout is not None:
-        from sluiceway.forms.code.pending import seconds
-
         gate["timeoutMs"] = round(seconds(timeout, "timeout") * 1000)
     return gate if at is None else gate | {"from_output": at}
 

@@ -1,7 +1,5 @@
 """Runs a flow that is already in memory, in this process."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import logging
@@ -10,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sluiceway.api.flow import RunResult
 from sluiceway.control import awaiting, questions, resuming
@@ -23,8 +21,6 @@ from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.values import decode
 from sluiceway.store.runs import open_store
-
-T = TypeVar("T")
 
 _log = logging.getLogger("sluiceway")
 
@@ -70,7 +66,7 @@ class Runs:
             asked = questions.find_question(store, run, question)
             questions.answer(store, asked, questions.spell(answer), by=by or questions.actor(), note=note)
 
-    async def aside(self, work: Callable[[], T]) -> T:
+    async def aside[T](self, work: Callable[[], T]) -> T:
         """Do the work on a thread of its own. If that is cancelled, wait until the run has let go."""
         threads = ThreadPoolExecutor(1)
         future = asyncio.wrap_future(threads.submit(contextvars.copy_context().run, work))

@@ -1,7 +1,5 @@
 """What Tab offers for an argument, told from its name: run ids, steps and flows."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,6 +14,9 @@ from sluiceway.control.report import list_runs
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import open_store
 from sluiceway.views.wording import one_line, standing
+lazy from sluiceway.control import catalog
+lazy from sluiceway.forms.load import SUFFIXES
+lazy from sluiceway.steps.flow_path import flow_folders
 
 Offers = Iterator[tuple[str, str]]
 """Each word, with its description."""
@@ -61,10 +62,6 @@ def _listed(context: click.Context) -> Offers:
 
 
 def _flows(context: click.Context) -> Offers:
-    from sluiceway.control import catalog
-    from sluiceway.forms.load import SUFFIXES
-    from sluiceway.steps.flow_path import flow_folders
-
     yield from ((name, "") for name in sorted(os.listdir()) if name.endswith(tuple(SUFFIXES)) and name != "flows.json")
     yield from ((it.name, it.description) for it in catalog.read(flow_folders(os.environ, Path.cwd())).flows)
 

@@ -1,7 +1,5 @@
 """Results go to stdout, and all else to stderr. No control code from a step's output or a flow's text gets through."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
@@ -38,7 +36,7 @@ def warn(*diagnostics: Diagnostic) -> None:
 def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
     cells = [[" ".join(clean(str(cell)).split()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in cells)
 
 
 @contextmanager

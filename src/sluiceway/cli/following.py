@@ -1,7 +1,5 @@
 """`flow run` in a cluster: a worker drives the run, and this terminal shows it as if it were here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 

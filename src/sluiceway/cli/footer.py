@@ -5,8 +5,6 @@ where they left it: the footer is drawn below, and taking it away cannot erase a
 upward, and sends what is printed through its own markup and wrapping.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

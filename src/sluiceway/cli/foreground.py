@@ -1,7 +1,5 @@
 """Drives a run in this terminal: progress, signals, questions asked on the spot, and the final report."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys
@@ -21,6 +19,8 @@ from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.kernel.history import History
 from sluiceway.steps.results import as_text
 from sluiceway.store.runs import Store
+lazy from sluiceway.cli.prompt import prompt
+lazy from sluiceway.control.workspace import waiting_for
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -61,8 +61,6 @@ def _lending_turn(store: Store, run: int) -> AbstractContextManager[None]:
     if "FLOW_STEP" not in os.environ:
         return nullcontext()
 
-    from sluiceway.control.workspace import waiting_for
-
     return waiting_for(store, [run])
 
 
@@ -84,8 +82,6 @@ def ask(store: Store, run: int, history: History) -> bool:
     """Put the first open question to the person at the terminal. Whether there is now a reason to go on."""
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-
-    from sluiceway.cli.prompt import prompt
 
     ended, asked = history.ended, questions.open_questions(store, store.summary(run), history)
     if not (asked and ended and ended.verdict == "needs_human"):

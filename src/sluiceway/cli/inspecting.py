@@ -1,11 +1,9 @@
 """What `validate` and `check` share: each flow is judged, whatever became of the others."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from sluiceway.cli import console
 from sluiceway.control.locate import locate
@@ -13,7 +11,7 @@ from sluiceway.forms.load import load
 from sluiceway.forms.program import Program
 from sluiceway.kernel.errors import Diagnostic, Refusal
 
-Findings: TypeAlias = tuple[Sequence[Diagnostic], dict[str, Any]]
+type Findings = tuple[Sequence[Diagnostic], dict[str, Any]]
 """Diagnostics, and further keys for the JSON."""
 
 

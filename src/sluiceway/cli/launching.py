@@ -1,12 +1,10 @@
 """The command line of `run` and `start`: a flow, its own arguments as flags, and the options of a new run."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -14,11 +12,12 @@ from click.core import ParameterSource
 from sluiceway.cli import console
 from sluiceway.cli.options import DATA_DIR, JSON, RUN_ID
 from sluiceway.kernel.errors import Refusal
-
-if TYPE_CHECKING:
-    from sluiceway.control.runner import Launch, Runner
-    from sluiceway.forms.program import Param, Program
-    from sluiceway.store.runs import Store
+lazy from sluiceway.control.locate import locate
+lazy from sluiceway.control.runner import Launch, Runner
+lazy from sluiceway.forms.load import load, read_text
+lazy from sluiceway.forms.program import Param, Program
+lazy from sluiceway.steps.site import Settings
+lazy from sluiceway.store.runs import Store, open_store
 
 MAX_INPUT = 16 * 2**20
 _JSON_RULES = "JSON has double quotes, and no comments, trailing commas or Markdown fence."
@@ -47,12 +46,6 @@ def launch_command(
     options = [*extra, *_OPTIONS]
 
     def callback(flow: str, words: Sequence[str], **chosen: Any) -> int | None:
-        from sluiceway.control.locate import locate
-        from sluiceway.control.runner import Launch, Runner
-        from sluiceway.forms.load import load
-        from sluiceway.steps.site import Settings
-        from sluiceway.store.runs import open_store
-
         with console.reserved(chosen["as_json"] or "--json" in words):
             program = load(locate(flow, os.environ, Path.cwd()))
         state, flags = _parse(program, flow, words, options, chosen)
@@ -115,8 +108,6 @@ def _flag(name: str, param: Param) -> click.Option:
 
 def read_object(given: str | None, option: str) -> dict[str, Any]:
     """The JSON object that an option spells out, or names a file of."""
-    from sluiceway.forms.load import read_text
-
     if given is None:
         return {}
     inline = given.lstrip().startswith(("{", "[", '"')) or not given

@@ -1,7 +1,5 @@
 """A run's progress in a terminal: a line for each thing that has happened, above a footer of what is under way."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import time

@@ -1,7 +1,5 @@
 """The `flow` command: finds the subcommand, and turns whatever goes wrong into a message and an exit code."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os
@@ -12,6 +10,9 @@ import click
 
 from sluiceway.cli import console
 from sluiceway.kernel.errors import Diagnostic, Refusal, StoreError, did_you_mean
+lazy from sluiceway.cli.completion import equip
+lazy from sluiceway.cli.operating import relay, relays
+lazy from sluiceway.steps.bridge import READING
 
 _ALIASES = {"status": "show", "view": "logs"}
 _SECTIONS = {
@@ -43,8 +44,6 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"sluiceway.cli.commands.{name}").command
         command.name = name
         if ctx.resilient_parsing:
-            from sluiceway.cli.completion import equip
-
             equip(command)
         return command
 
@@ -75,12 +74,8 @@ def main() -> None:
 
 def invoke(args: list[str]) -> int:
     try:
-        if "FLOW_BRIDGE_RELAYS" in os.environ:
-            from sluiceway.cli.operating import relay, relays
-            from sluiceway.steps.bridge import READING
-
-            if relays() and args and args[0] in READING:
-                return relay(*args)
+        if "FLOW_BRIDGE_RELAYS" in os.environ and relays() and args and args[0] in READING:
+            return relay(*args)
         return int(flow.main(args, "flow", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         console.say(error.format_message())
@@ -95,7 +90,7 @@ def invoke(args: list[str]) -> int:
         return _fail(args, 1, Diagnostic("store_error", str(error), "failure"))
     except OSError as error:
         return _fail(args, 1, Diagnostic("system_error", str(error), "failure"))
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         return 130
 
 

@@ -1,7 +1,5 @@
 """What the commands that operate on runs share."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any
@@ -12,14 +10,14 @@ from sluiceway.cli import console
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps import bridge
 from sluiceway.store.runs import Store, open_store
+lazy from sluiceway.control import orders
+lazy from sluiceway.forms.units import parse_duration
 
 
 class _Duration(click.ParamType):  # type: ignore[type-arg]
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from sluiceway.forms.units import parse_duration
-
         try:
             return parse_duration(value)
         except ValueError as error:
@@ -33,8 +31,6 @@ def give(verb: str, run: int, *words: str) -> Any:
     """Carry out one of `control.orders`, or have the runner do that if we are its agent's command."""
     if bridge.present():
         return bridge.ask({"type": "order", "verb": verb, "run": run, "words": words})["result"]
-
-    from sluiceway.control import orders
 
     return getattr(orders, verb)(open_store(), run, *words)
 

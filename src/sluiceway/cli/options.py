@@ -1,7 +1,5 @@
 """Options and arguments that many commands share."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

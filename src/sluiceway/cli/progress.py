@@ -1,7 +1,5 @@
 """A run's progress, on stderr: live in a terminal, and plain lines anywhere else."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -16,6 +14,7 @@ from sluiceway.kernel.history import History
 from sluiceway.store.runs import Store
 from sluiceway.views.status import IDLE_KINDS
 from sluiceway.views.wording import gist, one_line
+lazy from sluiceway.cli.live import live
 
 Observer = Callable[[int, r.Record | r.Output], None]
 
@@ -37,8 +36,6 @@ def progress(store: Store, run: int, history: History | None = None) -> Iterator
         return history if history and source == run else store.recent(source)
 
     if can_draw(sys.stderr):
-        from sluiceway.cli.live import live
-
         with live(store, run, title) as observer:
             yield _news(observer, earlier)
         return

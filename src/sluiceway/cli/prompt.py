@@ -1,7 +1,5 @@
 """Asks a question at the terminal, without missing an answer that comes from elsewhere."""
 
-from __future__ import annotations
-
 import os
 import select
 import sys

@@ -1,7 +1,5 @@
 """Runs and their steps as lines for a terminal. All text goes in as `Text`, so that none is taken for rich's markup."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator, Sequence

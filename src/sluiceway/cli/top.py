@@ -1,7 +1,5 @@
 """The screen of `flow top`."""
 
-from __future__ import annotations
-
 import os
 import select
 import signal

@@ -1,21 +1,17 @@
 """The timer process's part in schedules: for each that is due, it starts `firing` in that schedule's environment."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sluiceway.control import surroundings
 from sluiceway.control.surroundings import Surroundings
 from sluiceway.store.files import replace_file
 from sluiceway.store.runs import Store
-
-if TYPE_CHECKING:
-    from sluiceway.control.schedules import Schedule
+lazy from sluiceway.control import schedules
+lazy from sluiceway.control.schedules import Schedule
 
 _TRIES = 3
 _RETRY_SECONDS = 1.0
@@ -47,8 +43,6 @@ class Alarms:
         if first is None or first > now:
             self._tries.clear()
             return float(first or "inf")
-
-        from sluiceway.control import schedules
 
         for schedule in schedules.every(self._store, "due <= ?", now):
             if schedule.id not in self._firing and len(self._firing) < _MAX_AT_ONCE and (why := self._fire(schedule)):

@@ -4,23 +4,28 @@ There are three ways for a file to reach a run: `admit` stands at the start, `ve
 at a dispatch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from difflib import unified_diff
 
 from sluiceway.control.kept import kept_settings
 from sluiceway.kernel.digest import digest, to_json
 from sluiceway.kernel.errors import Refusal, StepError
 from sluiceway.kernel.values import encode
 from sluiceway.store.runs import Store, Summary
-
-if TYPE_CHECKING:
-    from sluiceway.control.runner import Held
-    from sluiceway.forms.program import Source
-    from sluiceway.kernel.attempt import Attempt
-    from sluiceway.kernel.history import History
-    from sluiceway.steps.site import Site
+lazy from sluiceway.control import trust
+lazy from sluiceway.control.driving import conclude
+lazy from sluiceway.control.runner import Held
+lazy from sluiceway.forms.load import load
+lazy from sluiceway.forms.program import Ending, Source
+lazy from sluiceway.kernel.attempt import Attempt
+lazy from sluiceway.kernel.history import History
+lazy from sluiceway.kernel.loop import perform
+lazy from sluiceway.kernel.run import Run
+lazy from sluiceway.kernel.step import Step
+lazy from sluiceway.kernel.waiting import Parked
+lazy from sluiceway.steps.bridge import Grant
+lazy from sluiceway.steps.site import Site
 
 STEP = "@approval"
 
@@ -39,13 +44,6 @@ def admit(held: Held) -> bool:
     """Whether the run may be driven. If not, it has been parked on the question, or declined."""
     if not (why := objection(held.history)):
         return True
-
-    from sluiceway.control.driving import conclude
-    from sluiceway.forms.program import Ending
-    from sluiceway.kernel.loop import perform
-    from sluiceway.kernel.run import Run
-    from sluiceway.kernel.step import Step
-    from sluiceway.kernel.waiting import Parked
 
     def ask(attempt: Attempt) -> dict[str, object]:
         answer = attempt.ask(_at_start(held, why))
@@ -75,10 +73,6 @@ def vet_edit(
 
     The Refusal shows the edit, and a code that stands for it alone. `given` is the code that the person has typed.
     """
-    from difflib import unified_diff
-
-    from sluiceway.control import trust
-
     if given == (code := fingerprint(fresh)[:12]):
         return
     files = {kept.path: (kept.text, fresh.text), fresh.config_path: (kept.config_text or "", fresh.config_text or "")}
@@ -100,10 +94,6 @@ def vet_edit(
 
 def vet_dispatch(site: Site, attempt: Attempt, source: Source, args: Mapping[str, Any]) -> None:
     """In a run that a sandboxed agent started, park the step until a person approves a child that needs that."""
-    from sluiceway.control import trust
-    from sluiceway.forms.load import load
-    from sluiceway.steps.bridge import Grant
-
     cwd = site.cwd.resolve()
     if source.path.suffix != ".py":
         cwd = (program := load(source)).workdir(cwd, program.bind(args, None))

@@ -1,7 +1,5 @@
 """The runner of one background run: `python -m sluiceway.control.attend ID`, in the run's folder and environment."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -1,23 +1,19 @@
 """Waits for runs to end, or to need a person."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
 
 from sluiceway.control import readiness, report
 from sluiceway.control.outcome import Outcome, outcome
 from sluiceway.kernel.errors import Diagnostic
 from sluiceway.store.runs import Store
-
-if TYPE_CHECKING:
-    from sluiceway.control.runner import Held, Runner
-    from sluiceway.forms.program import Program
-    from sluiceway.kernel.history import History
-    from sluiceway.kernel.records import Ended
-    from sluiceway.kernel.run import Run
+lazy from sluiceway.control.driver import driver
+lazy from sluiceway.control.runner import Held, Runner
+lazy from sluiceway.forms.program import Program
+lazy from sluiceway.kernel.history import History
+lazy from sluiceway.kernel.records import Ended
+lazy from sluiceway.kernel.run import Run
 
 _POLL_SECONDS = 0.02
 _REVIVE_SECONDS = 0.5
@@ -25,8 +21,6 @@ _REVIVE_SECONDS = 0.5
 
 def wait(store: Store, runs: Sequence[int], timeout: float | None = None, tick: Callable[[], object] = bool) -> bool:
     """Whether all the runs came to rest in time. `tick` is called now and then, and may raise."""
-    from sluiceway.control.driver import driver
-
     pending = [store.summary(run).id for run in runs]
     began, revived = time.monotonic(), float("-inf")
     while True:
@@ -43,8 +37,6 @@ def wait(store: Store, runs: Sequence[int], timeout: float | None = None, tick: 
 
 def drive_in_foreground(runner: Runner, held: Held, program: Program, within: Run | None = None) -> Ended:
     """Drive a run until it ends, or it or a run that it waits for needs a person."""
-    from sluiceway.control.driver import driver
-
     store, run = runner.store, held.summary.id
     runner = runner._replace(patience=min(runner.patience, sys.float_info.max))  # Only a wait with no end parks it.
     while (ended := runner.drive(held, program, within=within)).phase == "waiting_children":

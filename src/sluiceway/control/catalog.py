@@ -3,8 +3,6 @@
 What was read of each file is kept in the store's folder, so only a changed file is read again.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -12,8 +10,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
+lazy import ast
+lazy from os import DirEntry
 
 from sluiceway.forms.load import SUFFIXES, identify, load, read_text
 from sluiceway.forms.program import Param, Source
@@ -21,9 +21,7 @@ from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.flow_path import flow_folders
 from sluiceway.store.files import replace_file
 from sluiceway.store.runs import default_home
-
-if TYPE_CHECKING:
-    from os import DirEntry
+lazy from sluiceway.forms.code.survey import survey
 
 MAX_FILES = 200_000
 """Files and folders under one catalog folder."""
@@ -156,15 +154,11 @@ def _describe(path: str) -> list[Listing]:
 def _describe_python(source: Source) -> list[Listing]:
     path = str(source.path)
     if identify(source)[0] == "code":
-        from sluiceway.forms.code.survey import survey
-
         return [
             Listing(path, it.name, "code", it.entry, it.description, _helps(it.params), []) for it in survey(source)
         ]
     if not _BUILDS_GRAPH.search(source.text):
         return []
-
-    import ast
 
     try:
         description = ast.get_docstring(ast.parse(source.text, path)) or ""

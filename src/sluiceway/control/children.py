@@ -1,7 +1,5 @@
 """Child runs. The parent's step drives its child on its own thread, and parks for as long as the child is parked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -20,6 +18,8 @@ from sluiceway.kernel.history import History
 from sluiceway.kernel.values import Unreadable, decode
 from sluiceway.kernel.waiting import Parked, Wait
 from sluiceway.steps.site import Settings, Site
+lazy from sluiceway.control.approval import vet_dispatch
+lazy from sluiceway.control.outcome import outcome
 
 _SPENT = ("verification_failed", "child_stopped")
 """After these failures the same child could give nothing else, so the step's next attempt has a new one."""
@@ -98,8 +98,6 @@ class _Child:
     def _vet(self, source: Source) -> None:
         """A run that a confined agent started may be about to load a file that the agent wrote."""
         if self._site.settings.ceiling:
-            from sluiceway.control.approval import vet_dispatch
-
             vet_dispatch(self._site, self._attempt, source, self._args)
 
     def _load(self, source: Source) -> Program:
@@ -176,8 +174,6 @@ class _Child:
             return decode(data)
 
     def _fail(self, child: int, history: History) -> NoReturn:
-        from sluiceway.control.outcome import outcome
-
         assert history.ended
         verdict = history.ended.verdict
         for limit in self._parent.limits if verdict == "budget_exceeded" else ():

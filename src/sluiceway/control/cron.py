@@ -1,7 +1,5 @@
 """When a schedule's slots are. The daylight-saving rules are those of Debian's cron, which cronsim follows."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping

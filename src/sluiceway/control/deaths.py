@@ -1,7 +1,5 @@
 """Runners that die are replaced, more and more slowly, until their run is given up on."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,6 +7,10 @@ from typing import NamedTuple
 from sluiceway.control import readiness
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.runs import Store
+lazy from sluiceway.control.driving import conclude
+lazy from sluiceway.control.runner import Busy, Runner
+lazy from sluiceway.forms.program import Ending
+lazy from sluiceway.kernel.run import Run
 
 MAX_DEATHS = 8
 """A run fails when this many runners in a row die without finishing a step."""
@@ -49,11 +51,6 @@ class Deaths:
 
 def give_up(store: Store, run: int, kind: str, detail: str) -> None:
     """Fail a run that is due and cannot have a runner."""
-    from sluiceway.control.driving import conclude
-    from sluiceway.control.runner import Busy, Runner
-    from sluiceway.forms.program import Ending
-    from sluiceway.kernel.run import Run
-
     with suppress(Busy), Runner(store, {}).hold(run) as held:
         if readiness.due(store, held.summary, time.time()):
             failure = Ending("step_failed", detail=detail, kind=kind)

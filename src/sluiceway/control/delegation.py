@@ -4,14 +4,13 @@ Standard input has the runner's grant on one line, and then the request, of whic
 the environment of the agent's run, never the agent's own. `FD` is closed when the answer is no longer wanted.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import select
 import sys
 from pathlib import Path
 from typing import Any, Literal
+lazy import subprocess
 
 import msgspec
 
@@ -26,6 +25,8 @@ from sluiceway.steps.bridge import READING, Grant
 from sluiceway.steps.nesting import new_repository
 from sluiceway.steps.site import CREDENTIALS, Settings
 from sluiceway.store.runs import Store, open_store
+lazy from sluiceway.control import awaiting, orders
+lazy from sluiceway.steps.workspace.turns import lend
 
 _FLAGS = {"sandbox": "--no-sandbox", "donor": "--reuse-from", "agent_capacity": "--agent-capacity"}
 _READING_OPTIONS = ("--json", "--help", "-h", "--all", "--limit", "--tail", "--attempt", "--stat")
@@ -121,9 +122,6 @@ def _settings(grant: Grant, request: Start) -> Settings:
 
 
 def _wait(store: Store, grant: Grant, request: Wait, wanted: int) -> dict[str, Any]:
-    from sluiceway.control import awaiting
-    from sluiceway.steps.workspace.turns import lend
-
     with lend(store, grant.run, grant.step, request.runs):
         return {"result": awaiting.wait(store, request.runs, request.timeout, lambda: _give_up_unless(wanted))}
 
@@ -134,8 +132,6 @@ def _give_up_unless(wanted: int) -> None:
 
 
 def _order(store: Store, grant: Grant, request: Order) -> dict[str, Any]:
-    from sluiceway.control import orders
-
     if grant.ceiling and grant.run not in [run.id for run in store.ancestors(store.summary(request.run))]:
         message = f"a sandboxed agent can {request.verb} only its own run's children, and run {request.run} is none."
         raise Refusal.of("not_permitted", message)
@@ -144,8 +140,6 @@ def _order(store: Store, grant: Grant, request: Order) -> dict[str, Any]:
 
 def _read(request: Read) -> dict[str, Any]:
     """What a command that only reads prints. A `wait` says how its runs stand now."""
-    import subprocess
-
     if request.command not in (*READING, "wait"):
         raise Refusal.of("not_permitted", f"`flow {request.command}` is not for agents to run.")
     for word in request.words:

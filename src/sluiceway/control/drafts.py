@@ -1,7 +1,5 @@
 """From a run that has been asked for to what the store keeps of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +12,8 @@ from sluiceway.kernel.records import Began
 from sluiceway.kernel.values import Json, Unstorable, encode
 from sluiceway.steps.site import Settings
 from sluiceway.store.runs import Store
+lazy from sluiceway.control.cluster.submitting import pack
+lazy from sluiceway.control.workspace import branch_off
 
 MAX_NESTING = 16
 
@@ -58,12 +58,8 @@ def draw_up(
         raise Refusal.of("input_invalid", str(error).replace("result", "input", 1)) from None
     began = secrets.keep(program.source, settings._replace(worktree=False), now)
     if background and store.shared:
-        from sluiceway.control.cluster.submitting import pack
-
         began = pack(store, launch, began, secrets, env)
     elif settings.worktree:
-        from sluiceway.control.workspace import branch_off
-
         cwd, branch = branch_off(store, cwd, name)
         tell(f"working in {cwd}, on branch {branch}")
     return Draft(secrets.mask(name), program.form, str(program.source.path), str(cwd), stored, began)

@@ -1,11 +1,11 @@
 """Who sees to it that background runs are driven."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Protocol
 
 from sluiceway.store.runs import Store
+lazy from sluiceway.control.cluster.temporal import Temporal
+lazy from sluiceway.control.local import Local
 
 
 class Driver(Protocol):
@@ -30,10 +30,6 @@ class Driver(Protocol):
 
 def driver(store: Store) -> Driver:
     if store.shared:
-        from sluiceway.control.cluster.temporal import Temporal
-
         return Temporal(store)
-
-    from sluiceway.control.local import Local
 
     return Local(store)

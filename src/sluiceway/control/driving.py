@@ -4,8 +4,6 @@ The flow runs on a thread of its own, because Python code cannot be stopped. The
 takes the signals, so it can always stop the run's processes and record why.
 """
 
-from __future__ import annotations
-
 import contextvars
 import threading
 import traceback

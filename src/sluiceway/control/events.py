@@ -1,7 +1,5 @@
 """Starts the catalog's flows whose `triggers` match an event, once for each dedupe key."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path

@@ -4,8 +4,6 @@ A slot has at most one run, and has none while an earlier run of the schedule is
 missed, they count as one.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

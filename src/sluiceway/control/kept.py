@@ -4,22 +4,17 @@ Where a flow file or an argument spells out a secret, the store gets the variabl
 puts the value back from its own environment.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sluiceway.forms.program import Source
 from sluiceway.kernel.masking import Masker
 from sluiceway.kernel.records import Began
 from sluiceway.kernel.values import Json
 from sluiceway.steps.site import CREDENTIALS, Settings
-
-if TYPE_CHECKING:
-    from sluiceway.steps.config import Config
+lazy from sluiceway.steps.config import Config
 
 _SEAL = re.compile(r"<(quoted )?secret \$(?:\$|(\w+)>)")
 _LOOKALIKES = {"<secret $": "<secret $$", "<quoted secret $": "<quoted secret $$"}

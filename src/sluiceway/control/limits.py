@@ -1,7 +1,5 @@
 """The budgets that hold a run: its own and each ancestor's, every one counting all of its owner's descendants."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from functools import partial

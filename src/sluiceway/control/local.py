@@ -4,19 +4,19 @@ That process works out what to do from the store alone. So all that anyone tells
 and a ring that is lost or repeated does no harm.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+lazy import subprocess
 
 from sluiceway.control import readiness, surroundings
 from sluiceway.kernel.errors import Refusal
 from sluiceway.store.locks import FileLock
 from sluiceway.store.runs import Store
+lazy from sluiceway.control import alarms
 
 LOOK, QUIT = b".", b"q"
 
@@ -41,8 +41,6 @@ class Local:
         self.wake(run)
 
     def schedule(self, schedule: int, env: Mapping[str, str]) -> None:
-        from sluiceway.control import alarms
-
         alarms.keep(self.store, schedule, env)
         self._summon()
 
@@ -82,8 +80,6 @@ class Local:
 
     def _launch(self) -> None:
         """Start a timer process that is nobody's child, so that it is not stopped with the step that wanted it."""
-        import subprocess
-
         self.log.parent.mkdir(mode=0o700, exist_ok=True)
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         env["FLOW_HOME"] = str(self.store.home)

@@ -1,13 +1,12 @@
 """From what a user calls a flow to its source."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 
 from sluiceway.forms.load import SUFFIXES, read_source
 from sluiceway.forms.program import Source
 from sluiceway.kernel.errors import Refusal
+lazy from sluiceway.control import catalog
 
 
 def locate(flow: str, env: Mapping[str, str], cwd: Path) -> Source:
@@ -16,8 +15,6 @@ def locate(flow: str, env: Mapping[str, str], cwd: Path) -> Source:
     path = cwd / Path(f"{file}.py" if colon else flow).expanduser()
     if path.is_file():
         return read_source(path, entry if colon else None)
-
-    from sluiceway.control import catalog
 
     if found := catalog.find(flow, env, cwd):
         return read_source(*found)

@@ -1,7 +1,5 @@
 """Steps, as people name them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from sluiceway.kernel.errors import Refusal, did_you_mean

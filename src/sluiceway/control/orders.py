@@ -3,8 +3,6 @@
 An order is a message in the run's inbox. Its runner obeys it, or else we become its runner for long enough to do that.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import time
@@ -21,6 +19,8 @@ from sluiceway.forms.load import load, read_source
 from sluiceway.kernel.errors import Refusal, did_you_mean
 from sluiceway.kernel.values import Json
 from sluiceway.store.runs import Store, Summary
+lazy from sluiceway.control.trust import remember_turns
+lazy from sluiceway.control.workspace import forget
 
 OBEY_SECONDS = 60.0
 _BY_SHUTDOWN = {"shutdown": True}
@@ -206,9 +206,6 @@ def _obeyed(runner: Runner, run: int, number: int, *, revives: bool, patient: bo
 
 
 def _remove(store: Store, runs: Sequence[Summary]) -> list[Summary]:
-    from sluiceway.control.trust import remember_turns
-    from sluiceway.control.workspace import forget
-
     remember_turns(store, runs)
     watchers = [watcher for run in runs for watcher in store.watchers(run.id)]
     with store.db.transaction(sync=True):

@@ -1,7 +1,5 @@
 """How a run came out, for whoever ran it or waited for it: an exit code, and what to do next."""
 
-from __future__ import annotations
-
 import shlex
 from typing import NamedTuple
 

@@ -1,11 +1,11 @@
 """A run's open questions, and their answers."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+lazy import getpass
+lazy import shlex
 
 from sluiceway.control.names import matching_steps
 from sluiceway.kernel.errors import Refusal, did_you_mean
@@ -13,6 +13,7 @@ from sluiceway.kernel.history import History, StepLog
 from sluiceway.kernel.values import decode, encode
 from sluiceway.kernel.waiting import Answer, Question
 from sluiceway.store.runs import Store, Summary
+lazy from sluiceway.control.driver import driver
 
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
@@ -27,8 +28,6 @@ class OpenQuestion(NamedTuple):
     @property
     def command(self) -> str:
         """What to type to answer it."""
-        import shlex
-
         choices = "|".join(map(shlex.quote, self.question.choices or ("yes", "no")))
         return f"flow answer {self.run} {shlex.quote(self.question.id)} {choices}"
 
@@ -119,8 +118,6 @@ def answer(store: Store, asked: OpenQuestion, text: str, *, by: str, note: str =
         for ancestor in family[1:]:  # A parent that drives this run itself must hear of it too.
             store.post(ancestor.id, "child", asked.run)
     if background := next((run for run in family if run.background), None):
-        from sluiceway.control.driver import driver
-
         driver(store).wake(background.id)
     return given
 
@@ -135,6 +132,4 @@ def _told(answer: Answer) -> str:
 
 def actor() -> str:
     """Who is at the keyboard."""
-    import getpass
-
     return os.environ.get("FLOW_ACTOR") or getpass.getuser()

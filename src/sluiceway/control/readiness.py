@@ -1,7 +1,5 @@
 """Which background runs have something to do. It is all in the store, so no wake-up can be lost."""
 
-from __future__ import annotations
-
 from sluiceway.store.runs import Store, Summary
 
 _LIVE = "background = 1 AND phase IN ('working', 'waiting', 'waiting_children', 'needs_help')"

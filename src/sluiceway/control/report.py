@@ -1,7 +1,5 @@
 """What a run looks like from outside: the documents that `show`, `list` and `export` give."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Resuming: the flow file is read afresh, which is how a fix reaches a run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +13,10 @@ from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.kernel.history import History
 from sluiceway.kernel.records import Directed
 from sluiceway.store.runs import Summary
+lazy from sluiceway.control import surroundings
+lazy from sluiceway.control.approval import require, vet_edit
+lazy from sluiceway.control.driver import driver
+lazy from sluiceway.control.workspace import undo_tampering
 
 
 class Changes(NamedTuple):
@@ -49,8 +51,6 @@ def prepare(
         )
         raise Refusal.of("run_stopped", f"run {summary.id} was stopped. To take it up again: {advice}")
     if any(log.kind == "agent" and log.attempts and not log.attempts[-1].end for log in held.history.steps.values()):
-        from sluiceway.control.workspace import undo_tampering
-
         for undone in undo_tampering(runner.store, summary, held.history):
             runner.tell(undone)
     program, notes = (program, []) if program else _reload(runner, summary, held.history, changes.approve)
@@ -65,9 +65,6 @@ def prepare(
 
 def resume_in_background(runner: Runner, run: int, changes: Changes) -> list[Diagnostic]:
     """Record a resume and hand the run to the driver. Gives the warnings."""
-    from sluiceway.control import surroundings
-    from sluiceway.control.driver import driver
-
     with runner.hold(run) as held:
         env = surroundings.at_resume(runner.store, held.summary, runner.env)
         program, warnings = prepare(runner._replace(env=env, submits=runner.store.shared), held, changes)
@@ -94,15 +91,11 @@ def _reload(
 ) -> tuple[Program, list[Diagnostic]]:
     assert history.began
     if kept_settings(history.began).approval:
-        from sluiceway.control.approval import require
-
         require(runner.store, summary.id)
     source, notes = kept_source(summary.path, history.began, runner.env), []
     if source.path.exists():
         kept, source = source, read_source(source.path, source.entry)
         if source != kept:
-            from sluiceway.control.approval import vet_edit
-
             vet_edit(runner.store, summary, kept, source, runner.env, approve)
     else:
         notes = [

@@ -1,14 +1,11 @@
 """Checks, creates and drives runs in this process."""
 
-from __future__ import annotations
-
 import gc
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from sluiceway.control.drafts import Draft, draw_up
@@ -32,6 +29,10 @@ from sluiceway.steps.site import Settings, Site
 from sluiceway.steps.workspace.watch import Watch
 from sluiceway.store.journal import SqlJournal
 from sluiceway.store.runs import Store, Summary
+lazy from sluiceway.control.children import dismiss, dispatch
+lazy from sluiceway.control.cluster.submitting import check, repack
+lazy from sluiceway.control.driver import driver
+lazy from sluiceway.control.spans import traced
 
 
 class Held(NamedTuple):
@@ -63,7 +64,7 @@ class Runner(NamedTuple):
     clock: Clock = Clock()
     observer: Callable[[int, Record | Output], None] | None = None
     patience: float = float("inf")
-    stand_ins: Mapping[str, Any] = MappingProxyType({})
+    stand_ins: Mapping[str, Any] = frozendict()
     tell: Callable[[str], None] = lambda _: None
     leaving: Callable[[], bool] = bool
     submits: bool = False
@@ -80,8 +81,6 @@ class Runner(NamedTuple):
         if settings.budget is not None:
             read_budget(settings.budget)
         if self.submits:
-            from sluiceway.control.cluster.submitting import check
-
             return [*program.warnings, *check(self.store, program, cwd, self.env)]
         if not cwd.is_dir():
             return [Diagnostic("workspace_missing", f"the run's folder, {cwd}, does not exist.")]
@@ -129,8 +128,6 @@ class Runner(NamedTuple):
         """See that those of these runs that are in the background get a runner."""
         for run in runs:
             if run.background and not run.over:
-                from sluiceway.control.driver import driver
-
                 driver(self.store).wake(run.id)
 
     def amend(self, held: Held, program: Program, settings: Settings, directives: Sequence[Directed] = ()) -> None:
@@ -138,8 +135,6 @@ class Runner(NamedTuple):
         secrets = Secrets(program.secrets, read_config(program.source), self.env)
         began = secrets.keep(program.source, settings, self.clock.now())
         if held.summary.background and self.store.shared:
-            from sluiceway.control.cluster.submitting import repack
-
             began = repack(held.began, began, program.source, Path(held.summary.cwd), secrets)
         records: list[Record] = [began]
         if held.history.throttled_until > began.at:  # Whoever resumes a run does not mean it to wait out a quota.
@@ -173,8 +168,6 @@ class Runner(NamedTuple):
             result = Parked(Wait(self.clock.now()))
         ended = conclude(run, result, has_states=summary.form == "machine", driven=True)
         if ended.verdict in ("success", "declined") and any(it.kind == "dispatch" for it in run.history.steps.values()):
-            from sluiceway.control.children import dismiss
-
             dismiss(self, run.history)
         if isinstance(result, KeyboardInterrupt | Refusal):
             raise result
@@ -214,8 +207,6 @@ class Runner(NamedTuple):
     def _run(self, held: Held) -> Run:
         observer: Callable[[Record | Output], None] | None = self.observer and partial(self.observer, held.summary.id)
         if any(name.startswith("OTEL_") for name in os.environ):
-            from sluiceway.control.spans import traced
-
             observer = traced(self.store, held.summary, held.history, observer)
         return Run(
             held.journal,
@@ -253,8 +244,6 @@ class Runner(NamedTuple):
         return result
 
     def _dispatch(self, site: Site, attempt: Attempt, flow: str, args: Mapping[str, Any]) -> Any:
-        from sluiceway.control.children import dispatch
-
         return dispatch(self, site, attempt, flow, args)
 
 

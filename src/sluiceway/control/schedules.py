@@ -1,7 +1,5 @@
 """The schedules in a store. `firing` has the rules by which they start runs."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Sequence

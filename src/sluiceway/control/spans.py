@@ -5,25 +5,29 @@ worked out from the journal, and a run with all of its resumes and children make
 argument or any output.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from opentelemetry import propagate, trace
+lazy from opentelemetry.context import Context
+lazy from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+lazy from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+lazy from opentelemetry.sdk.trace import TracerProvider
+lazy from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+lazy from opentelemetry.sdk.trace.id_generator import IdGenerator
+lazy from opentelemetry.sdk.trace.sampling import Decision
+lazy from opentelemetry.trace import StatusCode
 
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.history import AttemptLog, History, StepLog
 from sluiceway.kernel.records import Ended, Finished, Output, Record, Spent
 from sluiceway.steps.extras import how_to_install
 from sluiceway.store.runs import Store, Summary
-
-if TYPE_CHECKING:
-    from opentelemetry.context import Context
-    from opentelemetry.sdk.trace import TracerProvider
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _QUEUE = 2**16  # Steps can end faster than a collector takes them.
@@ -56,12 +60,6 @@ def _provider() -> TracerProvider | None:
     if problem := _obstacle(exporter):
         print(f"WARNING [no_spans] {problem}", file=sys.stderr)
         return None
-
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
-    from opentelemetry.sdk.trace.id_generator import IdGenerator
 
     class Chosen(IdGenerator):
         def generate_span_id(self) -> int:
@@ -100,9 +98,6 @@ def _attempt_id(uid: str, attempt: AttemptLog) -> int:
 
 class _Spans:
     def __init__(self, provider: TracerProvider, store: Store, summary: Summary, history: History) -> None:
-        from opentelemetry import propagate, trace
-        from opentelemetry.sdk.trace.sampling import Decision
-
         self._tracer, self._summary, self._history = provider.get_tracer("sluiceway"), summary, history
         family = [summary, *store.ancestors(summary)]
         self._outer = propagate.extract({"traceparent": os.environ.get("TRACEPARENT", "")})
@@ -153,8 +148,6 @@ class _Spans:
             self._send(name, _attempt_id(uid, attempt), self._under(span), start.at, until, error, more)
 
     def _under(self, span: int) -> Context:
-        from opentelemetry import trace
-
         return trace.set_span_in_context(
             trace.NonRecordingSpan(trace.SpanContext(self._trace, span, False, self._flags))
         )
@@ -162,8 +155,6 @@ class _Spans:
     def _send(
         self, name: str, span: int, parent: Context, begin: float, end: float, error: str, facts: Mapping[str, Any]
     ) -> None:
-        from opentelemetry.trace import StatusCode
-
         _next.span, _next.trace = span, self._trace
         run = self._summary
         known = {"sluiceway.run.id": run.id, "sluiceway.flow": run.flow, "error.type": error or None, **facts}

@@ -1,7 +1,5 @@
 """Starts background runs. A step that asks twice for the same child, or again after a crash, gets the one run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

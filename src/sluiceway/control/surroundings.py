@@ -4,8 +4,6 @@ It holds secrets, so it is no part of the journal. It lies where agents' sandbox
 is over.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

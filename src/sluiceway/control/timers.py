@@ -4,8 +4,6 @@ It gives a runner to each run that is due, be that for a timer, for news or beca
 the time for schedules. It loads no flow, holds nothing that the store does not, and leaves when nothing needs it.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import signal

@@ -4,8 +4,6 @@ A child's agents are held to the sandbox of the agent that started it, whatever 
 and Python run with the user's own rights. So those start unasked only from a file that no agent could have written.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import tempfile
@@ -21,6 +19,7 @@ from sluiceway.forms.project import read_config
 from sluiceway.steps.bridge import Grant
 from sluiceway.steps.flow_path import flow_folders
 from sluiceway.store.runs import Store, Summary
+lazy from sluiceway.store.shared import work_folder
 
 _SANDBOXED_CLIS = (None, "claude", "codex", "gemini", "opencode")
 _PAST_TURNS = "private/past-turns"
@@ -107,8 +106,6 @@ def _exposed(store: Store, env: Mapping[str, str], cwd: Path) -> list[Path]:
     """Where any run's agent may write."""
     folders = [flow_folders(env, cwd)[0], Path(tempfile.gettempdir()), Path("/tmp"), store.home]
     if store.shared:  # There a run works in a copy of its folder.
-        from sluiceway.store.shared import work_folder
-
         folders.append(work_folder(env))
     return folders
 

@@ -3,8 +3,6 @@
 Otherwise an agent could leave its sandbox by writing a flow file, and waiting for the next event or slot.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from sluiceway.control import approval, trust

@@ -1,7 +1,5 @@
 """Operations on a run's files: see what it changed, get back what it discarded, and clear its snapshots away."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -26,6 +24,8 @@ from sluiceway.steps.workspace.trace import trace_of
 from sluiceway.steps.workspace.tree import locate
 from sluiceway.steps.workspace.watch import SECRETS
 from sluiceway.store.runs import Store, Summary
+lazy from sluiceway.control.cluster.remote import fetch_snapshots
+lazy from sluiceway.control.cluster.starts import sweep
 
 
 class ChangedFile(NamedTuple):
@@ -65,8 +65,6 @@ def _refusing(kind: str = "workspace_unavailable") -> Iterator[None]:
 
 def _snapshots(store: Store, summary: Summary) -> Snapshots:
     if store.shared:
-        from sluiceway.control.cluster.remote import fetch_snapshots
-
         with _refusing():
             fetch_snapshots(store, summary)
     return Snapshots(store.home, summary.uid)
@@ -237,6 +235,4 @@ def forget(store: Store, runs: Iterable[Summary]) -> None:
     with _refusing():
         Snapshots(store.home, "").shadow.forget(uids)
         if store.shared:
-            from sluiceway.control.cluster.starts import sweep
-
             sweep(store, uids)

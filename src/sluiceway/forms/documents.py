@@ -3,30 +3,30 @@
 YAML is read by version 1.2's core schema, so `on`, `no` and dates are text. Every key is text, as it was typed.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
 from itertools import islice
 from math import isfinite
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
+from typing import Any, NamedTuple, overload
+
+lazy import msgspec
+lazy from yaml import CBaseLoader, YAMLError
 
 from sluiceway.kernel.errors import Diagnostic, Refusal, Severity
-
-T = TypeVar("T")
+lazy from sluiceway.forms.fitting import fit
 
 MAX_DEPTH = 100
 MAX_VALUES = 500_000
 MAX_TEXT = 64 * 2**20
 MAX_FAULTS = 20
 
-Key: TypeAlias = str | int
-Place: TypeAlias = tuple[int, str | None]
+type Key = str | int
+type Place = tuple[int, str | None]
 """The line of a key or item, and how its value was typed if that was without quotes."""
 
-_Event: TypeAlias = tuple[str, str, str | None, int]
+type _Event = tuple[str, str, str | None, int]
 """What was read (one of `{`, `[`, `end`, `plain`, `quoted` and `alias`), its text, its anchor and its line."""
 
 
@@ -64,7 +64,7 @@ class Document(NamedTuple):
         return Refusal(self.diagnostic(message, *route, kind=kind))
 
     @overload
-    def convert(self, shape: type[T], *route: Key) -> T: ...
+    def convert[T](self, shape: type[T], *route: Key) -> T: ...
     @overload
     def convert(self, shape: object, *route: Key) -> Any: ...
     def convert(self, shape: Any, *route: Key) -> Any:
@@ -73,13 +73,9 @@ class Document(NamedTuple):
         `yes` is true where a boolean is wanted, `true` and `42` are text where text is wanted, and a key with no
         value is as good as absent.
         """
-        import msgspec
-
         try:
             return msgspec.convert(self.at(*route), shape)
         except msgspec.ValidationError:
-            from sluiceway.forms.fitting import fit
-
             return fit(self, shape, route)
 
     def places_in(self, node: object) -> dict[Key, Place]:
@@ -279,8 +275,6 @@ _SHOW = {shown: char for char, shown in _HIDE.items()}
 
 
 def _yaml_events(text: str) -> Iterator[_Event]:
-    from yaml import CBaseLoader, YAMLError
-
     hidden = any(chr(char) in text for char in _HIDE)
     events: Iterator[Any] = iter(CBaseLoader(text.translate(_HIDE) if hidden else text).get_event, None)
     try:

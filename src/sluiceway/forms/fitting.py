@@ -4,8 +4,6 @@ msgspec stops at the first fault and knows no lines. This walk reads `yes` and `
 reports every fault where it is.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

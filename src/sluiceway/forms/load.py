@@ -1,7 +1,5 @@
 """Reads a flow file, tells its form from its content, and hands it to that form."""
 
-from __future__ import annotations
-
 import io
 import re
 from importlib import import_module
@@ -10,6 +8,7 @@ from typing import Any
 
 from sluiceway.forms.program import Program, Source
 from sluiceway.kernel.errors import Refusal
+lazy from sluiceway.forms.documents import parse
 
 SUFFIXES = (".yaml", ".yml", ".json", ".flow", ".py")
 MAX_FILE = 16 * 2**20
@@ -45,8 +44,6 @@ def identify(source: Source) -> tuple[str, Any]:
     """The form, and the parsed document unless the source is Python. None of the flow's code runs."""
     if source.path.suffix == ".py":
         return "code" if _FLOW_DECORATOR.search(source.text) else "graph", None
-
-    from sluiceway.forms.documents import parse
 
     document = parse(source.text, source.path)
     top = document.data if isinstance(document.data, dict) else {}

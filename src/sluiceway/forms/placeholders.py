@@ -1,10 +1,8 @@
 """A flow's `args`, and the `{{placeholders}}` that stand for them and for steps' outputs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -12,6 +10,7 @@ from sluiceway.forms.documents import Document, Key
 from sluiceway.forms.program import Param
 from sluiceway.kernel.values import Json
 from sluiceway.steps.results import as_text
+lazy from sluiceway.forms.quoting import refer
 
 PLACEHOLDER = re.compile(r"\{\{[ \t]*+(steps\.[^{}\n]{1,400}?|[A-Za-z_][A-Za-z0-9_]*+)[ \t]*+\}\}")
 
@@ -23,7 +22,7 @@ class Arg(Struct, forbid_unknown_fields=True, frozen=True):
     default: str | float | bool | None = None
 
 
-WrittenArg: TypeAlias = Arg | str | float | bool | None
+type WrittenArg = Arg | str | float | bool | None
 
 
 def read_params(document: Document, *route: Key) -> list[Param]:
@@ -75,8 +74,6 @@ def script(command: str, known: Container[str]) -> Script:
     """
     if not any(name in known for name in names(command)):
         return Script(command)
-
-    from sluiceway.forms.quoting import refer
 
     found = [found for found in PLACEHOLDER.finditer(command) if found[1] in known]
     return Script(*refer(command, found))

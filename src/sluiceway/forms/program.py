@@ -1,18 +1,16 @@
 """What every form makes of its source: a program that can be described, checked and driven."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
+lazy import re
 
 from sluiceway.kernel.errors import Diagnostic, Refusal, did_you_mean
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.budget import Budget
-    from sluiceway.kernel.records import RunVerdict
-    from sluiceway.kernel.run import Run
-    from sluiceway.steps.site import Site
+from sluiceway.kernel.tuples import NamedTuple
+lazy from sluiceway.kernel.budget import Budget
+lazy from sluiceway.kernel.records import RunVerdict
+lazy from sluiceway.kernel.run import Run
+lazy from sluiceway.steps.site import Site
 
 
 class Source(NamedTuple):
@@ -44,8 +42,6 @@ class Param(NamedTuple):
     @property
     def flag(self) -> str:
         """`jobId` and `job_id` both give `--job-id`."""
-        import re
-
         return "--" + re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", self.name).replace("_", "-").lower()
 
 

@@ -1,7 +1,5 @@
 """Reads a project's `flows.json`."""
 
-from __future__ import annotations
-
 from sluiceway.forms.documents import parse
 from sluiceway.forms.program import Source
 from sluiceway.steps.config import Config

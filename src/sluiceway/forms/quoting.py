@@ -4,8 +4,6 @@ A placeholder is replaced by a reference to a variable, spelt for its place. Whe
 or the value would be read as code, it is refused.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

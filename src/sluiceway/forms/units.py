@@ -1,7 +1,5 @@
 """Durations and budgets, as people write them. Each parser raises ValueError with the right spelling."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from math import isfinite

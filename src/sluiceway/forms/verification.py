@@ -1,7 +1,5 @@
 """A `verification` key: reading its gates, and filling their placeholders."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Container, Mapping

@@ -1,24 +1,18 @@
 """What a step's action sees: one attempt, and its ways to remember, spend, ask and wait."""
 
-from __future__ import annotations
-
 import contextvars
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import Retryable, StepTimeout
 from sluiceway.kernel.history import AttemptLog, StepLog
 from sluiceway.kernel.records import Noted, Retried, Spent
 from sluiceway.kernel.waiting import Answer, Parked, Question, Wait
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.run import Run
-    from sluiceway.kernel.step import Step
-
-T = TypeVar("T")
+lazy from sluiceway.kernel.run import Run
+lazy from sluiceway.kernel.step import Step
 
 
 class Attempt:
@@ -73,7 +67,7 @@ class Attempt:
                 return self.run.load(attempt.notes[name])
         return None
 
-    def remember(self, name: str, make: Callable[[], T]) -> T:
+    def remember[T](self, name: str, make: Callable[[], T]) -> T:
         """What `make` gave the first time, however often the step is parked or cut short."""
         if (known := self.recall(name)) is None:
             self.note(name, known := make(), sync=True)
@@ -117,7 +111,7 @@ class Attempt:
         if self.step.timeout is not None and time.monotonic() - self.began > self.step.timeout:
             raise StepTimeout(self.step.timeout, retry)
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call[T](self, function: Callable[[], T]) -> T:
         """Call Python code within the step's timeout. On an overrun its thread is left behind, and holds up nothing."""
         if self.step.timeout is None:
             return function()

@@ -1,7 +1,5 @@
 """What a run has spent, and what it may."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

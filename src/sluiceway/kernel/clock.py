@@ -1,7 +1,5 @@
 """The one source of time, so that tests of waits and budgets need not sleep."""
 
-from __future__ import annotations
-
 import threading
 import time
 

@@ -4,8 +4,6 @@ A user's class is stored by name and looked for among the classes that are alrea
 from its fields, without running its constructor or validators.
 """
 
-from __future__ import annotations
-
 import base64
 import collections
 import dataclasses
@@ -63,6 +61,7 @@ _BUILT_IN: dict[type, tuple[str, Codec]] = {
     uuid.UUID: ("uuid", Codec(str, uuid.UUID)),
     pathlib.PosixPath: ("path", Codec(str, pathlib.Path)),
     pathlib.PurePosixPath: ("purepath", Codec(str, pathlib.PurePosixPath)),
+    frozendict: ("frozendict", Codec(dict, frozendict)),
     collections.OrderedDict: ("ordereddict", Codec(dict, collections.OrderedDict)),
     collections.Counter: ("counter", Codec(dict, collections.Counter)),
     collections.deque: ("deque", Codec(lambda q: [list(q), q.maxlen], lambda parts: collections.deque(*parts))),

@@ -1,7 +1,5 @@
 """Finds cycles, which the scheduler must never be given."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Mapping, Sequence
 

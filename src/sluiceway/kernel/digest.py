@@ -1,7 +1,5 @@
 """Short content hashes, led by a tag so that different kinds of thing never collide."""
 
-from __future__ import annotations
-
 import json
 from _blake2 import blake2b  # What hashlib would give, without the cost of loading OpenSSL.
 

@@ -1,9 +1,8 @@
 """What can go wrong, and the ways a run unwinds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal
+lazy import difflib
 
 from sluiceway.kernel.tuples import NamedTuple
 
@@ -86,8 +85,6 @@ class StoreError(Halt):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown name: the nearest right one, or all of them."""
-    import difflib
-
     known = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(word.lower(), known, n=1):
         return f" Did you mean `{known[near[0]]}`?"

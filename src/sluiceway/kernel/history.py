@@ -1,7 +1,5 @@
 """A run's state, as the fold over its records. A live run and a replayed one go through the same fold."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the kernel asks of a store, and the writer that lets steps share a commit."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Sequence
 from typing import Protocol

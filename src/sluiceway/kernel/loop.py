@@ -1,7 +1,5 @@
 """The one attempt loop: condition, contract, attempt, gates, and retry with backoff."""
 
-from __future__ import annotations
-
 import threading
 import time
 from typing import Any

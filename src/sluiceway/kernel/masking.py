@@ -1,7 +1,5 @@
 """Keeps the values of declared secrets out of everything that is stored."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable

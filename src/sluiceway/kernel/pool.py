@@ -1,7 +1,5 @@
 """Threads for steps. They are daemons, so a step that never returns cannot hold up exit."""
 
-from __future__ import annotations
-
 import threading
 from _queue import SimpleQueue  # What `queue` would give, without the cost of loading the rest.
 from collections.abc import Callable

@@ -4,10 +4,8 @@ A record is stored as the JSON array `[type, field, ...]`, so a new field goes l
 typed `Json` holds the output of the value codec.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from sluiceway.kernel.tuples import NamedTuple
 from sluiceway.kernel.values import Json
@@ -18,7 +16,7 @@ Status = Literal["succeeded", "failed", "skipped"]
 Action = Literal["redo", "keep", "set"]
 Phase = Literal["working", "waiting", "waiting_children", "needs_help", "suspended", "finished", "stopped"]
 RunVerdict = Literal["success", "declined", "step_failed", "needs_human", "canceled", "budget_exceeded"]
-Verdicts: TypeAlias = Sequence[tuple[str, bool, str]]
+type Verdicts = Sequence[tuple[str, bool, str]]
 """Each gate's type, whether it passed, and its evidence."""
 
 
@@ -184,7 +182,7 @@ class Output(NamedTuple):
     text: str
 
 
-Record: TypeAlias = (
+type Record = (
     Began
     | Planned
     | Directed
@@ -202,7 +200,7 @@ Record: TypeAlias = (
     | Chapter
 )
 
-_TYPES: dict[str, Any] = {cls.__name__.lower(): cls for cls in (*Record.__args__, Output)}
+_TYPES: dict[str, Any] = {cls.__name__.lower(): cls for cls in (*Record.__value__.__args__, Output)}
 NAMES: dict[type, str] = {cls: name for name, cls in _TYPES.items()}
 
 
@@ -215,5 +213,5 @@ def from_row(row: Json) -> Any:
     try:
         kind, fields = _TYPES[row[0]], row[1:]
         return tuple.__new__(kind, fields) if len(fields) == len(kind._fields) else kind(*fields)
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise ValueError(f"not a record: {str(row)[:80]}") from None

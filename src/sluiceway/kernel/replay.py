@@ -4,8 +4,6 @@ A finished step is reused when its definition and inputs are unchanged and nothi
 Otherwise it runs, and the rule says why.
 """
 
-from __future__ import annotations
-
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.history import StepLog

@@ -1,7 +1,5 @@
 """A run in the hands of its owner: its history, its journal, and the switches that stop it."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import threading

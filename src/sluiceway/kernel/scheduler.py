@@ -1,7 +1,5 @@
 """The ready-queue scheduler: a step starts when its own dependencies finish, with no barrier between layers."""
 
-from __future__ import annotations
-
 import contextvars
 import threading
 from _queue import Empty, SimpleQueue

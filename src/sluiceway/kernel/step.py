@@ -1,19 +1,15 @@
 """What a form hands to the kernel, and what it gets back."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.records import Finished, Status
 from sluiceway.kernel.tuples import NamedTuple, Struct
 from sluiceway.kernel.values import Json
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.attempt import Attempt
+lazy from sluiceway.kernel.attempt import Attempt
 
 
 class Verdict(NamedTuple):
@@ -105,8 +101,8 @@ class Step(Struct):
         return f"{self.definition}.{self.inputs}.{self.after.stamp}"
 
 
-NOT_DONE: Any = object()
-UNKNOWN: Any = object()
+NOT_DONE = sentinel("NOT_DONE")
+UNKNOWN = sentinel("UNKNOWN")
 
 
 class Outcome(Struct):

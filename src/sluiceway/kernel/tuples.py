@@ -1,8 +1,8 @@
 """Plain data classes that cost little to define.
 
-`NamedTuple` is that of `typing`, less the checking of each annotation at import, which is a tenth of a short script's
-time. `Struct` is a dataclass with slots, without the import of `dataclasses`. Its fields are several times faster to
-read than a named tuple's, so it serves for what is made and read for every step.
+`NamedTuple` is that of `typing`, but it does not evaluate its annotations, which takes time and loads the lazy imports
+that they name. `Struct` is a dataclass with slots, without the import of `dataclasses`. Its fields are several times
+faster to read than a named tuple's, so it serves for what is made and read for every step.
 """
 
 from collections import namedtuple
@@ -18,11 +18,16 @@ if TYPE_CHECKING:
 
 else:
 
+    def _fields(body):
+        """The names are the only text in the annotations, so give a `Literal["a"]` an alias."""
+        annotate = body.get("__annotate_func__")
+        return tuple(name for name in annotate.__code__.co_consts if type(name) is str) if annotate else ()
+
     class _TupleMaker(type):
         def __new__(cls, name, bases, body):
             if not bases:
                 return super().__new__(cls, name, bases, body)
-            fields = body["__annotations__"]
+            fields = _fields(body)
             made = namedtuple(name, fields, defaults=[body.pop(field) for field in fields if field in body])
             for attribute, value in body.items():
                 setattr(made, attribute, value)
@@ -30,7 +35,7 @@ else:
 
     class _StructMaker(type):
         def __new__(cls, name, bases, body):
-            body["__slots__"] = fields = tuple(body.get("__annotations__", ()))
+            body["__slots__"] = fields = _fields(body)
             if fields:
                 stores = "; ".join(f"self.{field} = {field}" for field in fields)
                 exec(f"def __init__(self, {', '.join(fields)}): {stores}", {}, body)

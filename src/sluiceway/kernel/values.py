@@ -4,16 +4,14 @@ Plain JSON stays plain. Anything else becomes `{"$": tag, "v": payload}`, and so
 own. The decoder is closed: a tag only picks a row of `codecs`, so a journal cannot make it import or call anything.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from sluiceway.kernel.digest import to_json
 from sluiceway.kernel.errors import SluicewayError
+lazy from sluiceway.kernel import codecs
 
-Json: TypeAlias = Any
-T = TypeVar("T")
+type Json = Any
 
 MAX_DEPTH = 100
 _PLAIN_INT = 10**4000  # Python refuses to print ints much longer than this.
@@ -36,10 +34,8 @@ class Unreadable(SluicewayError, ValueError):
     """A stored value cannot be rebuilt in this process."""
 
 
-def register_codec(cls: type[T], encode: Callable[[T], object], decode: Callable[[Any], T]) -> None:
+def register_codec[T](cls: type[T], encode: Callable[[T], object], decode: Callable[[Any], T]) -> None:
     """Make instances of `cls` storable. `encode` gives any storable value, and `decode` gets that value back."""
-    from sluiceway.kernel import codecs
-
     codecs.register(cls, encode, decode)
 
 
@@ -61,8 +57,6 @@ def encode(value: object, mask: Callable[[str], str] | None = None, depth: int =
         return {"$": kind.__name__, "v": sorted(_encode_items(it, mask, depth), key=to_json)}
     if kind is dict:
         return _encode_dict(it, mask, depth)
-
-    from sluiceway.kernel import codecs
 
     return codecs.pack(it, lambda part: encode(part, mask, depth + 1), mask)
 
@@ -106,8 +100,6 @@ def decode(data: Json) -> Any:
     try:
         if container := _CONTAINERS.get(data["$"]):
             return container(decode(data["v"]))
-
-        from sluiceway.kernel import codecs
 
         return codecs.unpack(data["$"], data.get("of"), decode(data["v"]))
     except Unreadable:

@@ -1,17 +1,10 @@
 """Steps that cannot go on yet. They hold no thread, and a run that has nothing else to do parks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
 
 from sluiceway.kernel.errors import Halt, Interrupted
 from sluiceway.kernel.tuples import NamedTuple
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.run import Run
-
-T = TypeVar("T")
+lazy from sluiceway.kernel.run import Run
 
 RECHECK_SECONDS = 0.05
 """How often to look at parked steps while others are running."""
@@ -53,7 +46,7 @@ class Parked(Halt):
         self.news = news
 
 
-class Waitlist(Generic[T]):
+class Waitlist[T]:
     """Parked steps, each to be tried again when its moment comes or the run's inbox has news."""
 
     def __init__(self, run: Run) -> None:

@@ -2,8 +2,6 @@
 disturb the protocol nor bring the server down. There is no tool that answers a question or loosens a limit.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

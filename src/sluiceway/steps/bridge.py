@@ -6,8 +6,6 @@ that file locked for as long as it wants an answer, and rings a bell. The runner
 that forbid sockets allow all of this.
 """
 
-from __future__ import annotations
-
 import fcntl
 import json
 import os
@@ -19,17 +17,17 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+lazy import shutil
+lazy import subprocess
 
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.errors import Diagnostic, Refusal, StepError
 from sluiceway.steps.flow_path import flow_folders
 from sluiceway.steps.nesting import no_new_repository
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.attempt import Attempt
-    from sluiceway.steps.agents.spec import Agent
-    from sluiceway.steps.site import Site
+lazy from sluiceway.kernel.attempt import Attempt
+lazy from sluiceway.steps.agents.spec import Agent
+lazy from sluiceway.steps.site import Site
 
 VARIABLE = "FLOW_BRIDGE"
 RELAY = "FLOW_BRIDGE_RELAYS"
@@ -75,8 +73,6 @@ def within_ceiling(site: Site, agent: Agent) -> Agent:
 @contextmanager
 def opened(site: Site, attempt: Attempt, agent: Agent, cwd: Path, *, confined: bool) -> Iterator[Link]:
     """Serve an agent's requests during its turn. `confined` is whether a sandbox holds it."""
-    import shutil
-
     if site.settings.ceiling and site.settings.sandbox and not confined:
         raise StepError("not_permitted", f"a sandboxed agent started this run, and {agent.model.cli} has no sandbox")
     if site.settings.ceiling and site.cwd.resolve() != site.cwd:
@@ -108,8 +104,6 @@ def _ceiling(agent: Agent) -> str:
 
 def _path_with_flow(site: Site) -> dict[str, str]:
     """A `PATH` on which `flow` is this one, if the run's own has none or another program of that name."""
-    import shutil
-
     ours, path = Path(sys.executable).with_name("flow"), site.env.get("PATH", os.defpath)
     if not ours.exists() or Path(shutil.which("flow", path=path) or "/").resolve() == ours.resolve():
         return {}
@@ -220,8 +214,6 @@ class _Server:
 
     def _carry_out(self, text: bytes, request: int) -> Any:
         """A request that waits gives up when `wanted` is closed, as it is if this process dies."""
-        import subprocess
-
         watched, wanted = os.pipe()
         told = json.dumps(self._grant._replace(started=self._started)).encode()
         argv = [sys.executable, "-P", "-m", "sluiceway.control.delegation", str(watched)]

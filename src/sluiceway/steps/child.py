@@ -1,7 +1,5 @@
 """Steps that run another flow as a child. The value is the child's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a project's `flows.json` holds."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Optional dependencies."""
 
-from __future__ import annotations
-
 
 def how_to_install(extra: str) -> str:
     """Sluiceway is not on PyPI, so a command with its name could fetch somebody else's package."""

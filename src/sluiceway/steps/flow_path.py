@@ -1,7 +1,5 @@
 """The folders in which flows are looked up by name."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

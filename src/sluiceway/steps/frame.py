@@ -1,22 +1,19 @@
 """What a step of any kind is given: its place in the flow, its gates and its limits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.step import Lineage, Retry, Step, Verdict
+from sluiceway.kernel.tuples import NamedTuple
 from sluiceway.kernel.values import Json, plain
 from sluiceway.steps.gates import Case, Check, Gate
 from sluiceway.steps.results import Result
 from sluiceway.steps.site import Site
-
-if TYPE_CHECKING:
-    from sluiceway.steps.services.step import Recaller
+lazy from sluiceway.steps.services.step import Recaller
 
 
 class Frame(NamedTuple):

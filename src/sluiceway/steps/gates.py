@@ -1,27 +1,27 @@
 """Gates: the proof that a step did its work. Every form uses these, spelt as step files spell them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+lazy import re2
 
 from sluiceway.kernel.errors import Refusal, StepTimeout, did_you_mean
+from sluiceway.kernel.tuples import NamedTuple
 from sluiceway.kernel.values import Json
 from sluiceway.steps.results import Result, Route, as_text, brief, readable, tail
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.attempt import Attempt
-    from sluiceway.steps.site import Site
+lazy from sluiceway.kernel.attempt import Attempt
+lazy from sluiceway.steps import schemas
+lazy from sluiceway.steps.script import run_script
+lazy from sluiceway.steps.site import Site
 
 COMMAND_TIMEOUT = 600.0
 MAX_PATTERN = 8192
 
-Judgement: TypeAlias = tuple[bool, str]
+type Judgement = tuple[bool, str]
 """Whether the gate passed, and its evidence."""
 
 
@@ -99,21 +99,15 @@ class JsonSchema(Gate, tag="json_schema"):
 
     @property
     def vacuous(self) -> bool:
-        from sluiceway.steps import schemas
-
         return schemas.is_vacuous(self.schema)
 
     def vet(self) -> None:
-        from sluiceway.steps import schemas
-
         try:
             schemas.vet(self.schema)
         except ValueError as error:
             raise Refusal.of("invalid_spec", f"this is not a valid JSON Schema: {error}") from None
 
     def judge(self, case: Case) -> Judgement:
-        from sluiceway.steps import schemas
-
         problems = schemas.violations(self.schema, case.result.output)
         return problems is None, problems or "the output fits the schema"
 
@@ -133,8 +127,6 @@ class RegexMatch(Gate, tag="regex_match"):
         return _search(self._compile().search(readable(text)) is not None, f"/{self.pattern}/{self.flags}", text)
 
     def _compile(self) -> Any:
-        import re2
-
         if len(self.pattern) > MAX_PATTERN:
             raise Refusal.of("gate_pattern_invalid", f"a pattern may have at most {MAX_PATTERN} characters")
         if set(self.flags) - set("ims"):
@@ -203,8 +195,6 @@ class SubprocessGate(Gate, tag="subprocess_gate"):
             raise Refusal.of("gate_command_missing", "a subprocess_gate needs a `command`")
 
     def judge(self, case: Case) -> Judgement:
-        from sluiceway.steps.script import run_script
-
         text = case.text(self.from_output)
         try:
             code, stdout, stderr = run_script(
@@ -252,7 +242,7 @@ class StepsGreen(Gate, tag="steps_green"):
         return not red, ", ".join(red) or f"{', '.join(self.ids)} exited 0"
 
 
-AnyGate: TypeAlias = (
+type AnyGate = (
     ExitCode
     | OutputContains
     | JsonSchema
@@ -263,7 +253,7 @@ AnyGate: TypeAlias = (
     | ArtifactExists
     | StepsGreen
 )
-GATES: dict[str, type[Gate]] = {cls.__struct_config__.tag: cls for cls in AnyGate.__args__}
+GATES: dict[str, type[Gate]] = {cls.__struct_config__.tag: cls for cls in AnyGate.__value__.__args__}
 
 
 class Check(NamedTuple):

@@ -1,7 +1,5 @@
 """Steps that ask a person. The value is `{"answer", "by", "note"}`, where `answer` is a bool or one of the choices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +11,7 @@ from sluiceway.kernel.waiting import Parked
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.results import brief
 from sluiceway.steps.site import Site
+lazy from sluiceway.steps.services.step import announce
 
 
 class Human(NamedTuple):
@@ -47,8 +46,6 @@ def _ask(site: Site, human: Human, attempt: Attempt) -> dict[str, Any]:
         answer = ask(attempt, human.question, topic=topic, to=human.to, choices=human.choices, until=until)
     except Parked as parked:
         if human.to and human.to.startswith("slack:"):
-            from sluiceway.steps.services.step import announce
-
             announce(site, attempt, parked.waits[0].question)
         raise
     if answer is None:

@@ -4,8 +4,6 @@ Agent CLIs run git outside their sandboxes, and git runs the commands that a rep
 keeps those read-only, but only in a repository that was there when the turn began.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

@@ -5,21 +5,17 @@ run's random mark, if it has the id and the start time that the journal noted, o
 session that we made with, one that is.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING
+
+lazy import psutil
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.run import Run
-
-if TYPE_CHECKING:
-    import psutil
 
 MARK_PREFIX = "FLOW_OWNER_"
 GRACE_SECONDS = 2.0
@@ -36,8 +32,6 @@ def mark(attempt: Attempt) -> dict[str, str]:
 
 def claim(attempt: Attempt, pid: int) -> None:
     """Note a process that was just started in a session of its own, in case it clears its environment."""
-    import psutil
-
     attempt.note("process", [pid, psutil.Process(pid).create_time()])
 
 
@@ -50,8 +44,6 @@ def stop_survivors(run: Run) -> None:
 
 def stop_processes(run: Run, steps: Collection[str] | None = None) -> None:
     """Stop every process of these steps, or of the whole run, and wait until they are gone."""
-    import psutil
-
     logs = [log for log in list(run.history.steps.values()) if steps is None or log.id in steps]
     marks = None if steps is None else {digest("step", log.id) for log in logs}
     leaders = {
@@ -82,8 +74,6 @@ def _marked(process: psutil.Process, run: Run, marks: set[str] | None) -> bool:
 def _find(
     run: Run, marks: set[str] | None, leaders: set[tuple[int, float]], known: set[psutil.Process]
 ) -> set[psutil.Process]:
-    import psutil
-
     kin: dict[psutil.Process, tuple[int, int]] = {}
     ours: set[psutil.Process] = set()
     for pid in psutil.pids():

@@ -1,7 +1,5 @@
 """Runs one subprocess for an attempt: feeds it, records what it prints, and never leaves it behind on a failure."""
 
-from __future__ import annotations
-
 import codecs
 import os
 import selectors

@@ -4,8 +4,6 @@ A `shell` step's value is `{"exit_code", "stdout", "stderr"}`. An `agent` step's
 "artifacts", "session"}`, where `output` is its structured answer or None. Any other step's value is its output.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -46,7 +44,7 @@ class Result(NamedTuple):
         try:
             if isinstance(parsed := json.loads(self.text), dict):
                 return parsed
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
         return {**_envelope(0, self.text, ""), "artifacts": self.artifacts}
 

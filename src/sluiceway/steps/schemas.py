@@ -1,13 +1,13 @@
 """JSON Schemas. A `$ref` never leads outside its own schema, so nothing is fetched and no file is read."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NoReturn
 from urllib.parse import unquote
+
+lazy import jsonschema_rs
 
 from sluiceway.kernel.cycles import find_cycle
 from sluiceway.kernel.values import Json
@@ -67,8 +67,6 @@ def _short(message: str) -> str:
 
 @lru_cache(maxsize=256)
 def _validator(text: str) -> Any:
-    import jsonschema_rs
-
     schema = json.loads(text)
     if not isinstance(schema, dict | bool):
         raise ValueError("a schema is an object, true or false")

@@ -1,12 +1,11 @@
 """Runs a shell command with values in variables, so that no value is ever read as shell code."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+lazy import tempfile
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import StepError
@@ -44,8 +43,6 @@ def run_script(
     with ExitStack() as temporary:
 
         def spill(text: str) -> str:
-            import tempfile
-
             file = temporary.enter_context(tempfile.NamedTemporaryFile(prefix="sluiceway-", buffering=0))
             Path(file.name).write_bytes(to_bytes(text))
             return file.name

@@ -1,7 +1,5 @@
 """Shell steps."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

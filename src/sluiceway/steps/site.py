@@ -1,17 +1,14 @@
 """Where a run's steps do their work: its folder, its environment, its store and its settings."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-if TYPE_CHECKING:
-    from sluiceway.kernel.attempt import Attempt
-    from sluiceway.steps.config import Config
-    from sluiceway.steps.workspace.watch import Watch
-    from sluiceway.store.runs import Store
+from sluiceway.kernel.tuples import NamedTuple
+lazy from sluiceway.kernel.attempt import Attempt
+lazy from sluiceway.steps.config import Config
+lazy from sluiceway.steps.workspace.watch import Watch
+lazy from sluiceway.store.runs import Store
 
 CREDENTIALS = (
     "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY", "GEMINI_API_KEY",
@@ -59,7 +56,7 @@ class Site(NamedTuple):
     settings: Settings = Settings()
     dispatch: Callable[[Site, Attempt, str, Mapping[str, Any]], Any] | None = None
     """Runs a child flow, by name or path, as the given attempt's work, and gives its value."""
-    stand_ins: Mapping[str, Any] = MappingProxyType({})
+    stand_ins: Mapping[str, Any] = frozendict()
     """What users' tests put in place of agents and services."""
     watch: Watch | None = None
     """Set while a runner holds the run."""

@@ -1,7 +1,5 @@
 """Steps that wait."""
 
-from __future__ import annotations
-
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.step import Step
 from sluiceway.steps.frame import Frame

@@ -1,7 +1,5 @@
 """What an attempt prints, on its way to the store."""
 
-from __future__ import annotations
-
 import time
 
 from sluiceway.kernel.attempt import Attempt

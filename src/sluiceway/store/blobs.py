@@ -1,7 +1,5 @@
 """Large values are stored once, under the hash of their content, and a record holds only a reference."""
 
-from __future__ import annotations
-
 import json
 from _blake2 import blake2b
 from collections.abc import Callable, Sequence

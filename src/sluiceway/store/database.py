@@ -1,7 +1,5 @@
 """What the SQL store asks of a database, and the tables that it keeps there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Small files that are kept beside the database."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

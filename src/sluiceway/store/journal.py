@@ -1,7 +1,5 @@
 """One run's journal in a SQL database, and the summary row that is kept in step with it."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import Iterator, Sequence

@@ -7,8 +7,6 @@ A sync costs far less when the file does not grow. So a busy run keeps blank roo
 takes away when it closes. To a reader, room that a crash left behind is an empty torn line.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import threading
@@ -72,7 +70,7 @@ class _Contents:
         try:
             parsed = blobs.unpack(f"[{b','.join(commits).decode()}]", self.blobs.get, self._parsed)
             self.records += [from_row(row) for rows in parsed for row in rows if row[0] != "output"]
-        except (ValueError, TypeError, LookupError, RecursionError):
+        except ValueError, TypeError, LookupError, RecursionError:
             if len(commits) == 1:
                 self.damaged += 1
             else:

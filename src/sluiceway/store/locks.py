@@ -1,7 +1,5 @@
 """File locks. The operating system drops them when their holder dies, which makes them a test of liveness."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 

@@ -1,7 +1,5 @@
 """Notes that outlive the runs that wrote them, found by the database's full-text search."""
 
-from __future__ import annotations
-
 import json
 import re
 import unicodedata

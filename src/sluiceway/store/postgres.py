@@ -5,8 +5,6 @@ silent, so a frozen or vanished process holds nothing for long. A connection tha
 and with the commits that a crash of the server may have cost it.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 import threading
@@ -14,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -23,8 +21,6 @@ from psycopg.errors import DeadlockDetected, UndefinedTable
 from sluiceway.kernel.errors import Refusal, StoreError
 from sluiceway.store.database import MIGRATIONS, Statement, migration
 from sluiceway.store.postgres_schema import LOCKS, OWN, SETUP, TURN, TYPES
-
-T = TypeVar("T")
 
 SILENCE_SECONDS = 8
 """How long a session may say nothing before the server ends it."""
@@ -193,7 +189,7 @@ class Postgres:
     def _try_lock(self, run: int) -> bool:
         return bool(self._send(f"SELECT pg_try_advisory_lock({LOCKS}, ?)", (run,)).fetchall()[0][0])
 
-    def _patiently(self, work: Callable[[], T]) -> T:
+    def _patiently[T](self, work: Callable[[], T]) -> T:
         """Do the work, on a new connection if need be. Part of a transaction cannot be done again."""
         with self._lock:
             nap = 0.0  # The first failure is often only that of a session which has been idle.

@@ -1,7 +1,5 @@
 """What Postgres needs beyond the tables that every store has. All of it lives in the schema `sluiceway`."""
 
-from __future__ import annotations
-
 LOCKS = 0x736C6377
 """The class of our advisory locks. A run's lease has the run's id, and these have numbers that no run has."""
 TURN, BLOBS, SETUP = 0, -1, -2

@@ -1,13 +1,13 @@
 """The store of runs: who they are, who owns them, their inboxes and what they have spent."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+lazy import platformdirs
 
 from sluiceway.kernel.budget import Spend
 from sluiceway.kernel.digest import to_json
@@ -17,6 +17,8 @@ from sluiceway.kernel.records import Began, Output, Phase, Received, Record, Run
 from sluiceway.kernel.values import Json
 from sluiceway.store.database import Database, Lease, positions
 from sluiceway.store.journal import TELL_WATCHERS, SqlJournal, parse, read_chapter, read_inbox, read_records
+lazy from sluiceway.store.shared import open_shared
+lazy from sluiceway.store.sqlite import Sqlite
 
 _FAMILY = (
     "WITH RECURSIVE family(id) AS "
@@ -232,11 +234,7 @@ class Store:
 def open_store(home: Path | None = None) -> Store:
     """The store in `home`, or else the one that the environment names."""
     if not home and (os.environ.get("FLOW_DATABASE_URL") or os.environ.get("FLOW_TEMPORAL_ADDRESS")):
-        from sluiceway.store.shared import open_shared
-
         return open_shared(default_home(), os.environ)
-
-    from sluiceway.store.sqlite import Sqlite
 
     home = home or default_home()
     return Store(Sqlite(home), home)
@@ -245,7 +243,5 @@ def open_store(home: Path | None = None) -> Store:
 def default_home() -> Path:
     if named := os.environ.get("FLOW_HOME"):
         return Path(named).expanduser().absolute()
-
-    import platformdirs
 
     return platformdirs.user_state_path("sluiceway")

@@ -1,13 +1,11 @@
 """A cluster's store: runs in Postgres, with the `luggage` that would otherwise lie on one machine's disk."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.kernel.errors import Refusal
 from sluiceway.kernel.records import Began, Received, Record
@@ -16,9 +14,7 @@ from sluiceway.store.database import Lease, Statement
 from sluiceway.store.files import replace_file
 from sluiceway.store.journal import SqlJournal
 from sluiceway.store.runs import Store
-
-if TYPE_CHECKING:
-    from sluiceway.store.postgres import Postgres
+lazy from sluiceway.store.postgres import Postgres
 
 SETTINGS = ("FLOW_DATABASE_URL", "FLOW_TEMPORAL_ADDRESS")
 REMOTE = "FLOW_WORKSPACE_REMOTE"

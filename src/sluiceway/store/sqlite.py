@@ -1,7 +1,5 @@
 """The embedded database: one SQLite file in WAL mode."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import threading

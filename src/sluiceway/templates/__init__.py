@@ -1,7 +1,5 @@
 """The starters that `flow new` writes, and the skill that shows three of them to agents."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

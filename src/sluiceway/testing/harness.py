@@ -1,7 +1,5 @@
 """Runs flows in this process, in a folder, a store and an environment of the test's own."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys
@@ -25,6 +23,8 @@ from sluiceway.steps.site import Settings
 from sluiceway.store.runs import Store
 from sluiceway.testing import stand_ins
 from sluiceway.testing.script import NO_ANSWER, Answer, Call, Files, Says, Script, ScriptError, spellings
+lazy from sluiceway.control import orders
+lazy from sluiceway.forms.code.program import CodeProgram
 
 _PASSED_ON = ("LANG", "LC_ALL", "PYTHONPATH", "TMPDIR", "TZ", "VIRTUAL_ENV")
 _GIT_CONFIG = "[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
@@ -111,8 +111,6 @@ class Harness:
     def __exit__(self, *_: object) -> None:
         """Runs that steps began with `flow start` have processes of their own, which must not outlive the test."""
         if started := self.store.select("background = 1"):
-            from sluiceway.control import orders
-
             with self._surroundings():
                 for run in started:
                     with suppress(Refusal):
@@ -209,8 +207,6 @@ class Harness:
 
     def _load(self, flow: str | os.PathLike[str] | Definition) -> Program:
         if isinstance(flow, Definition):
-            from sluiceway.forms.code.program import CodeProgram
-
             return CodeProgram(flow, read_source(flow.path)._replace(text=flow.text, entry=flow.entry))
         name = os.fspath(flow)
         file = f"{name.rpartition('.py:')[0]}.py" if ".py:" in name else name

@@ -1,20 +1,14 @@
 """The `flows` fixture. Pytest finds it wherever Sluiceway is installed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pytest
 
-if TYPE_CHECKING:
-    from sluiceway.testing.harness import Harness
+lazy from sluiceway.testing.harness import Harness
 
 
 @pytest.fixture
 def flows(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Harness]:
     """Runs flows in an empty folder with a store of its own. Files are looked for beside the test, then in rootdir."""
-    from sluiceway.testing.harness import Harness
-
     with Harness(tmp_path_factory.mktemp("flows"), request.path.parent, request.config.rootpath) as harness:
         yield harness

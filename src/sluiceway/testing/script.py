@@ -1,21 +1,18 @@
 """What a test says that agents, models, people and services will reply, and the record of what they were asked."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 from sluiceway.kernel.errors import Interrupted, StepError, did_you_mean
 
-Files: TypeAlias = Mapping[str, str | bytes | None]
+type Files = Mapping[str, str | bytes | None]
 """Contents by path. None deletes the file."""
 
-NO_ANSWER = object()
+NO_ANSWER = sentinel("NO_ANSWER")
 """Nobody answers: the question times out or, if it has no timeout, the run parks."""
 
 
@@ -27,7 +24,7 @@ class Says(NamedTuple):
     """A model's or an agent's turn. An `answer` that is not text is given as JSON, and an error is raised."""
 
     answer: Any = "Done."
-    files: Files = MappingProxyType({})
+    files: Files = frozendict()
     dollars: float = 0.0
     tokens: int = 0
 

@@ -1,7 +1,5 @@
 """What takes the place of models, services, programs and time in a test. All else is the real runner."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

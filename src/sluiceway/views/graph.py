@@ -1,7 +1,5 @@
 """The shape of a flow or a run, and its text in Mermaid."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

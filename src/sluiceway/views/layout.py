@@ -3,8 +3,6 @@
 An edge's label is laid out as a box of its own, so that it covers nothing.
 """
 
-from __future__ import annotations
-
 import textwrap
 import unicodedata
 from collections import defaultdict

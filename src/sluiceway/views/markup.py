@@ -1,22 +1,19 @@
 """Fills the templates. Every value is escaped, and loses its control codes, on its way in."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sluiceway.control.report import timestamp
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.extras import how_to_install
 from sluiceway.views import wording
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
-
-    from sluiceway.views.graph import Graph
+lazy from sluiceway.views.graph import COLOURS, Graph
+lazy from sluiceway.views.layout import HEIGHT, curve, lay_out
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -45,11 +42,6 @@ def svg(graph: Graph) -> str:
 
 @cache
 def _environment() -> Environment:
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-    from sluiceway.views.graph import COLOURS
-    from sluiceway.views.layout import HEIGHT, curve, lay_out
-
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,

@@ -1,7 +1,5 @@
 """The documents made of the templates: the list of runs, a run's page, and the report that is exported."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import lru_cache

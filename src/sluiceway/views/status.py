@@ -1,7 +1,5 @@
 """How a run or a step stands, in one word, with the sign and the tone that every view gives it."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from sluiceway.control.report import step_status

@@ -1,7 +1,5 @@
 """What the page and the exported report tell of a run's steps: when they ran, and what they printed and changed."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence

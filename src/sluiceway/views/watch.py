@@ -3,8 +3,6 @@
 A look reads only what the journal has gained since the last one. A `Watch` is for one thread at a time.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress

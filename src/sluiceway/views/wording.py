@@ -1,7 +1,5 @@
 """Short phrases that every view shares, and the rule that keeps control codes out of them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -4,8 +4,6 @@ The server never loads a flow's Python. To resume, it starts `flow resume`, whic
 A foreground run keeps no environment, so it goes on in the server's, in a process that outlives the server.
 """
 
-from __future__ import annotations
-
 import json
 import subprocess
 import sys

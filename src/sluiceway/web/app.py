@@ -1,7 +1,5 @@
 """The routes of `flow ui`. Pages are made here, and the browser asks again for their main part to keep them live."""
 
-from __future__ import annotations
-
 import threading
 from base64 import b64encode
 from collections.abc import Callable

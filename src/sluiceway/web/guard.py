@@ -3,8 +3,6 @@
 The token is in every address and in no cookie, because a browser sends a cookie to all of a host's ports.
 """
 
-from __future__ import annotations
-
 import re
 from secrets import compare_digest
 

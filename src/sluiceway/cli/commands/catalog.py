@@ -1,10 +1,9 @@
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
+lazy import yaml
 
 from sluiceway.cli import console
 from sluiceway.cli.options import common
@@ -42,6 +41,4 @@ def command(folders: Sequence[Path], style: str, broken: bool, as_json: bool) ->
 
 
 def _yaml(document: object) -> str:
-    import yaml
-
     return yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, width=2**20).rstrip()

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import os
 from pathlib import Path
 
@@ -9,6 +7,8 @@ from sluiceway.cli import console
 from sluiceway.cli.launching import calling_run, read_object
 from sluiceway.cli.operating import for_people
 from sluiceway.cli.options import common
+lazy from sluiceway.control import events
+lazy from sluiceway.control.runner import Runner
 
 
 @common
@@ -20,9 +20,6 @@ def command(kind: str, payload: str | None, as_json: bool) -> int:
 
     If one of them is refused the others still start, and the exit code is 1, or 2 if there were no others.
     """
-    from sluiceway.control import events
-    from sluiceway.control.runner import Runner
-
     if not kind.strip():
         raise click.UsageError("TYPE is empty. Name the event, such as github.issue.opened.")
     store, event = for_people(), events.Event(kind, read_object(payload, "--payload"))

@@ -1,11 +1,10 @@
-from __future__ import annotations
-
 import click
 
 from sluiceway.cli import console
 from sluiceway.cli.options import RUN_ID, common
 from sluiceway.control.report import export
 from sluiceway.store.runs import open_store
+lazy from sluiceway.views.pages import export_html
 
 
 @common
@@ -17,8 +16,6 @@ def command(run: int, html: bool, as_json: bool) -> None:
     if not html:
         console.emit(export(open_store(), run))
         return
-
-    from sluiceway.views.pages import export_html
 
     text = export_html(open_store(), run)
     if as_json:

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import os
 from pathlib import Path
 
@@ -8,6 +6,10 @@ import click
 from sluiceway.cli import console
 from sluiceway.cli.options import RUN_ID, common
 from sluiceway.store.runs import open_store
+lazy from sluiceway.control.locate import locate
+lazy from sluiceway.forms.load import load
+lazy from sluiceway.views import graph, markup
+lazy from sluiceway.views.watch import Watch
 
 
 @common
@@ -16,11 +18,6 @@ from sluiceway.store.runs import open_store
 @click.option("--format", "form", type=click.Choice(["mermaid", "svg"]), default="mermaid", help="Mermaid by default.")
 def command(subject: str, form: str, as_json: bool) -> None:
     """Draw a flow, or a run with each step's status. A code flow has a shape only as a run."""
-    from sluiceway.control.locate import locate
-    from sluiceway.forms.load import load
-    from sluiceway.views import graph, markup
-    from sluiceway.views.watch import Watch
-
     if subject.removeprefix("#").isdecimal():
         drawn = graph.of_run(Watch(open_store()).look(RUN_ID(subject)))
     else:

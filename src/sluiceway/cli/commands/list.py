@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import click
 
 from sluiceway.cli import console
@@ -7,6 +5,7 @@ from sluiceway.cli.options import common
 from sluiceway.control.report import list_runs
 from sluiceway.store.runs import open_store
 from sluiceway.views.wording import cost, standing
+lazy from sluiceway.cli.top import top
 
 
 @common
@@ -18,8 +17,6 @@ from sluiceway.views.wording import cost, standing
 def command(flow: str | None, limit: int, everything: bool, live: bool, as_json: bool) -> None:
     """List the newest runs and all that are not over, or only those of FLOW."""
     if live:
-        from sluiceway.cli.top import top
-
         top(open_store(), as_json, flow=flow)
         return
     runs = list_runs(open_store(), flow, None if everything else limit)

@@ -1,14 +1,14 @@
-from __future__ import annotations
-
 from contextlib import suppress
 from importlib.util import find_spec
 
 import click
+lazy import psutil
 
 from sluiceway.cli.options import DATA_DIR
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps import bridge
 from sluiceway.steps.extras import how_to_install
+lazy from sluiceway.mcp.server import server
 
 
 @click.command(params=[DATA_DIR])
@@ -19,15 +19,11 @@ def command() -> None:
     if not find_spec("mcp"):
         raise Refusal.of("extra_missing", f"`flow mcp` needs an extra. {how_to_install('mcp')}")
 
-    from sluiceway.mcp.server import server
-
     server.run()
 
 
 def _serves_a_run() -> bool:
     """An agent's CLI starts MCP servers outside its sandbox, and may not pass its environment on to them."""
-    import psutil
-
     for process in (psutil.Process(), *psutil.Process().parents()):
         with suppress(psutil.Error):
             if bridge.VARIABLE in process.environ():

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +12,7 @@ from sluiceway.cli.operating import done, for_people
 from sluiceway.cli.options import RUN_ID, common
 from sluiceway.control import orders, resuming
 from sluiceway.control.runner import Runner
+lazy from sluiceway.cli import following
 
 
 @common
@@ -47,11 +46,8 @@ def command(
     if summary.phase == "working" and not any(changes) and orders.unpause(runner.store, run):
         done(as_json, f"run {run} will not pause after all", id=run, runId=run, status="running", diagnostics=[])
         return 0
-    if runner.store.shared:
-        from sluiceway.cli import following
-
-        if following.is_followed(runner.store, run):
-            return following.resume_on_workers(runner, run, changes, as_json)
+    if runner.store.shared and following.is_followed(runner.store, run):
+        return following.resume_on_workers(runner, run, changes, as_json)
     if not summary.background:
         return drive_here(runner, run, lambda held: resuming.prepare(runner, held, changes), as_json)
     with console.reserved(as_json):

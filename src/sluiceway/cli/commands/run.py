@@ -1,35 +1,26 @@
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from sluiceway.cli.launching import launch_command
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps import bridge
-
-if TYPE_CHECKING:
-    from sluiceway.control.runner import Launch, Runner
+lazy from sluiceway.cli.commands.start import start, start_and_wait
+lazy from sluiceway.cli.following import run_on_workers
+lazy from sluiceway.cli.foreground import drive_here
+lazy from sluiceway.control.runner import Launch, Runner
 
 
 def run(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int | None:
     if options["detach"]:
-        from sluiceway.cli.commands.start import start
-
         return start(runner, launch, options)
 
     if bridge.present():
-        from sluiceway.cli.commands.start import start_and_wait
-
         return start_and_wait(runner, launch, options)
 
     if runner.submits and launch.parent is None:  # A step of a run is on a worker already.
-        from sluiceway.cli.following import run_on_workers
-
         return run_on_workers(runner, launch, options["as_json"])
-
-    from sluiceway.cli.foreground import drive_here
 
     runner = runner._replace(submits=False)
     warnings = runner.approve(launch.program, launch.cwd, launch.settings)

@@ -1,8 +1,6 @@
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -15,9 +13,8 @@ from sluiceway.control.cron import read_cron, read_expression
 from sluiceway.control.report import timestamp
 from sluiceway.control.schedules import Schedule
 from sluiceway.store.runs import Store, open_store
-
-if TYPE_CHECKING:
-    from sluiceway.control.runner import Launch, Runner
+lazy from sluiceway.control import firing
+lazy from sluiceway.control.runner import Launch, Runner
 
 _ID = click.argument("schedule", type=click.IntRange(1, 2**31), metavar="ID")
 
@@ -47,8 +44,6 @@ def _when(context: click.Context, parameter: click.Parameter, written: str | Non
 
 
 def _add(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> None:
-    from sluiceway.control import firing
-
     for_people()
     if options["cron"] is None:
         raise click.UsageError("say when, such as --cron '0 9 * * MON-FRI' or --cron @daily.")

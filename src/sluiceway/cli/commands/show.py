@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import click
@@ -12,6 +10,7 @@ from sluiceway.steps.results import brief
 from sluiceway.store.runs import open_store
 from sluiceway.views.status import IDLE_KINDS
 from sluiceway.views.wording import cost, standing
+lazy from sluiceway.cli.top import top
 
 
 @common
@@ -25,8 +24,6 @@ def command(run: int | None, tail: int | None, live: bool, as_json: bool) -> Non
     if run is None and not (run := next((newest.id for newest in store.select(limit=1)), None)):
         raise Refusal.of("run_unavailable", "there are no runs yet. Start one with `flow run FLOW`.")
     if live:
-        from sluiceway.cli.top import top
-
         top(store, as_json, run=run)
         return
     shown = report.show(store, run)

@@ -1,16 +1,15 @@
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.cli import console
 from sluiceway.cli.launching import launch_command
 from sluiceway.kernel.errors import Diagnostic
 from sluiceway.steps import bridge
-
-if TYPE_CHECKING:
-    from sluiceway.control.runner import Launch, Runner
-    from sluiceway.control.starting import Started
+lazy from sluiceway.cli.commands.wait import wait
+lazy from sluiceway.control import starting
+lazy from sluiceway.control.runner import Launch, Runner
+lazy from sluiceway.control.starting import Started
+lazy from sluiceway.kernel.values import encode
 
 
 def start(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int:
@@ -28,8 +27,6 @@ def start(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int:
 
 def start_and_wait(runner: Runner, launch: Launch, options: Mapping[str, Any]) -> int:
     """What `flow run` does for an agent, which cannot drive a run from its sandbox."""
-    from sluiceway.cli.commands.wait import wait
-
     started, warnings = _begin(runner, launch)
     console.warn(*warnings)
     console.tell(f"run {started.id}: {launch.program.title(launch.args)}")
@@ -37,9 +34,6 @@ def start_and_wait(runner: Runner, launch: Launch, options: Mapping[str, Any]) -
 
 
 def _begin(runner: Runner, launch: Launch) -> tuple[Started, Sequence[Diagnostic]]:
-    from sluiceway.control import starting
-    from sluiceway.kernel.values import encode
-
     program, args, cwd, settings, _ = launch
     if not bridge.present():
         warnings = runner.approve(program, cwd, settings)

@@ -1,10 +1,9 @@
-from __future__ import annotations
-
 import click
 
 from sluiceway.cli.operating import DURATION
 from sluiceway.cli.options import common
 from sluiceway.store.runs import open_store
+lazy from sluiceway.cli.top import top
 
 
 @common
@@ -16,6 +15,4 @@ def command(flow: str | None, recent: float, as_json: bool) -> None:
 
     Into a pipe it prints one look.
     """
-    from sluiceway.cli.top import top
-
     top(open_store(), as_json, flow=flow, recent=recent)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from contextlib import suppress
 
 import click
@@ -7,6 +5,8 @@ import click
 from sluiceway.cli import console
 from sluiceway.cli.operating import for_people
 from sluiceway.cli.options import common
+lazy from sluiceway.views.markup import require_extra
+lazy from sluiceway.web.server import serve
 
 
 @common
@@ -17,12 +17,8 @@ def command(port: int, as_json: bool) -> None:
 
     Whoever has the address can approve, resume and stop runs, so keep it to yourself.
     """
-    from sluiceway.views.markup import require_extra
-
     store = for_people()
     require_extra("`flow ui`", "starlette", "uvicorn")
-
-    from sluiceway.web.server import serve
 
     def announce(address: str) -> None:
         if as_json:

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +12,8 @@ from sluiceway.control.outcome import Outcome
 from sluiceway.kernel.errors import Diagnostic
 from sluiceway.steps import bridge
 from sluiceway.store.runs import Store, open_store
+lazy from sluiceway.cli.foreground import report
+lazy from sluiceway.control.workspace import waiting_for
 
 
 @common
@@ -38,8 +38,6 @@ def wait(store: Store, runs: Sequence[int], timeout: float | None, as_json: bool
             awaiting.wait(store, runs, timeout)
     results = [_outcome(store, run) for run in runs]
     if len(results) == 1:
-        from sluiceway.cli.foreground import report
-
         return report(results[0], as_json)
     for result in results:
         console.warn(*result.diagnostics)
@@ -54,8 +52,6 @@ def wait(store: Store, runs: Sequence[int], timeout: float | None, as_json: bool
 def _lending(store: Store, runs: Sequence[int]) -> AbstractContextManager[None]:
     if "FLOW_RUN_ID" not in os.environ:
         return nullcontext()
-
-    from sluiceway.control.workspace import waiting_for
 
     return waiting_for(store, runs)
 

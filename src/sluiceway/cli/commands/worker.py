@@ -1,12 +1,13 @@
-from __future__ import annotations
-
 import os
+lazy import asyncio
 
 import click
 
 from sluiceway.cli import console
 from sluiceway.cli.operating import for_people
 from sluiceway.kernel.errors import Refusal
+lazy from sluiceway.control.cluster.worker import serve
+lazy from sluiceway.store.shared import SETTINGS, SharedStore
 
 
 @click.command
@@ -17,16 +18,11 @@ def command(queue: str | None, concurrency: int) -> None:
 
     On SIGTERM or Ctrl-C the running steps finish, and their runs go on at other workers.
     """
-    from sluiceway.store.shared import SETTINGS, SharedStore
-
     if not isinstance(store := for_people(), SharedStore):
         raise Refusal.of("cluster_misconfigured", f"a worker needs {' and '.join(SETTINGS)}. Set both.")
     if queue:
         os.environ["FLOW_QUEUE"] = queue  # So its runs' children are on it too.
 
-    import asyncio
-
     from sluiceway.control.cluster import client  # noqa: F401  It explains a missing package.
-    from sluiceway.control.cluster.worker import serve
 
     asyncio.run(serve(store, concurrency, console.tell))

@@ -4,8 +4,6 @@ A run's folder has the same path on every worker, so that a path in a step's res
 Inside it, files lie under the paths that they had on the machine that they came from.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
@@ -26,6 +24,7 @@ from sluiceway.kernel.run import Run
 from sluiceway.steps.workspace.shadow import Shadow
 from sluiceway.store.files import replace_file
 from sluiceway.store.shared import REMOTE, SharedStore, work_folder
+lazy from sluiceway.control.cluster.porter import Porter
 
 _CHECKPOINT = "checkpoint.json"
 
@@ -94,8 +93,6 @@ class Berth:
         if not self._workspace:
             self._write_sources({})
             return
-
-        from sluiceway.control.cluster.porter import Porter
 
         if not self._env.get(REMOTE):
             message = f"its files are at a remote, and the worker on {os.uname().nodename} has no {REMOTE}. Set it."

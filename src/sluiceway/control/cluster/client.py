@@ -1,7 +1,5 @@
 """A process's connection to Temporal. The SDK is slow to import, so load this only when there is a call to make."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import re
@@ -9,7 +7,6 @@ import threading
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import cache
-from typing import TypeVar
 
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.extras import how_to_install
@@ -25,7 +22,6 @@ try:
 except ImportError:
     raise Refusal.of("cluster_misconfigured", f"a cluster needs more packages. {how_to_install('cluster')}") from None
 
-T = TypeVar("T")
 
 CALL_SECONDS = 5.0
 
@@ -67,7 +63,7 @@ async def connect() -> Client:
     return await Client.connect(**settings)
 
 
-async def promptly(work: Awaitable[T]) -> T:
+async def promptly[T](work: Awaitable[T]) -> T:
     try:
         return await asyncio.wait_for(work, CALL_SECONDS)
     except (RuntimeError, ValueError, RPCError, TimeoutError) as error:
@@ -82,7 +78,7 @@ def unreachable(error: BaseException) -> Refusal:
     return Unreachable.of("temporal_unreachable", message)
 
 
-def call(work: Callable[[Client], Awaitable[T]]) -> T:
+def call[T](work: Callable[[Client], Awaitable[T]]) -> T:
     """Make a call from any thread. A process has one connection."""
 
     async def connected() -> T:

@@ -4,15 +4,12 @@ The files are pushed first, and the checkpoint that names them goes in the same 
 worker never has a result without its files, and a runner that has been replaced cannot move the checkpoint.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -35,8 +32,6 @@ from sluiceway.store.database import Statement
 from sluiceway.store.files import replace_file
 from sluiceway.store.postgres import OUTAGE_SECONDS
 from sluiceway.store.shared import SharedStore, stow
-
-T = TypeVar("T")
 
 _FIRST_NAPS, _NAP_SECONDS = (2, 4, 8, 16), 30
 
@@ -147,7 +142,7 @@ def _is_snapshot(ref: Path) -> bool:
     return ref.name.isalnum() and ref.name != "carrier" and ref.is_file()
 
 
-def _patiently(work: Callable[[], T]) -> T:
+def _patiently[T](work: Callable[[], T]) -> T:
     """A remote that is down for a while costs no step its result."""
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:

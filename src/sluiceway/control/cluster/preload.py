@@ -1,7 +1,5 @@
 """What every runner would have to do first. The process that runners are forked from imports this, and does it once."""
 
-from __future__ import annotations
-
 import gc
 from importlib import import_module
 from pathlib import Path

@@ -4,8 +4,6 @@ Snapshots have no parents, so git would send each one whole. They go as the pare
 latest one's tree, whose first parent is the carrier before it, and whose message says what refs they had.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

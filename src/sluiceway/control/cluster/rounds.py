@@ -1,7 +1,5 @@
 """What one of the workers does every few seconds: fire schedules, and make up for wakes that were lost."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable

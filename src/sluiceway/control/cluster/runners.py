@@ -3,8 +3,6 @@
 The worker sends each a pulse. A runner whose worker has died or frozen cuts its steps short and lets the run go.
 """
 
-from __future__ import annotations
-
 import asyncio
 import multiprocessing
 import os

@@ -4,8 +4,6 @@ A run that is parked has no slot. One whose step blocks on another run, as `flow
 or a pool could fill up with parents whose children can never start.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import threading

@@ -3,8 +3,6 @@
 Data never goes this way. A file that is only read, such as a key or a settings file, is the workspace's.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -53,7 +51,7 @@ def _code(path: Path) -> str | None:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             return None
         text = path.read_bytes().decode()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     is_flow = path.suffix in SUFFIXES and _FLOW.search(text.removeprefix("\ufeff"))
     is_module = path.resolve().suffix == ".py"  # An agent could link such a name to a file that it may not read.

@@ -3,8 +3,6 @@
 Each is noted in the store before it is pushed, so that none is left there for good, whatever becomes of its sender.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterable

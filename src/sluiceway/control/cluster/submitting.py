@@ -1,7 +1,5 @@
 """Hands a run to a cluster's workers: what can be checked beforehand, and what goes with it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +15,7 @@ from sluiceway.kernel.records import Began
 from sluiceway.steps.workspace.tree import locate
 from sluiceway.store.runs import Store
 from sluiceway.store.shared import REMOTE
+lazy from sluiceway.control.cluster import starts
 
 
 def check(store: Store, program: Program, cwd: Path, env: Mapping[str, str]) -> list[Diagnostic]:
@@ -42,8 +41,6 @@ def pack(store: Store, launch: Launch, began: Began, secrets: Secrets, env: Mapp
     """A first record that has all that a worker needs."""
     packed = {"queue": queue_of(env), "sources": gather(launch.program.source, launch.cwd, secrets), "workspace": None}
     if env.get(REMOTE):
-        from sluiceway.control.cluster import starts
-
         packed |= starts.send(store, env[REMOTE], launch.cwd)
     elif launch.settings.worktree:
         message = f"a run has a checkout of its own in a cluster if {REMOTE} is set. Set that, or leave out --worktree."

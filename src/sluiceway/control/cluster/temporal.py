@@ -4,8 +4,6 @@ As on one machine, all that is ever said is "look again". What is written to the
 that is repeated does no harm, and one that is lost is made up for by the workers' rounds.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -16,6 +14,8 @@ from pathlib import Path
 from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.store.runs import Store
 from sluiceway.store.shared import LOAN, SharedStore
+lazy from sluiceway.control.cluster.client import Unreachable, begin
+lazy from sluiceway.control.cluster.starts import sweep
 
 ROUNDS = "@rounds"
 """Every worker takes from this queue too, with a slot that no run can take up."""
@@ -36,8 +36,6 @@ class Temporal:
                 self.summon(run)
 
     def schedule(self, schedule: int, env: Mapping[str, str]) -> None:
-        from sluiceway.control.cluster.starts import sweep
-
         with _or_later():
             self.begin_rounds(wake=True)
         sweep(self.store)
@@ -56,21 +54,15 @@ class Temporal:
         return f"sluiceway/{self.store.db.uid}/{queue}"
 
     def summon(self, run: int, *, wake: bool = True) -> None:
-        from sluiceway.control.cluster.client import begin
-
         queue = self.task_queue(self.store.luggage(run, "queue").decode())
         begin("run", [run], f"sluiceway/{self.store.db.uid}/{run}", queue, wake=wake)
 
     def begin_rounds(self, *, wake: bool = False) -> None:
-        from sluiceway.control.cluster.client import begin
-
         begin("rounds", [], name := self.task_queue(ROUNDS), name, wake=wake)
 
 
 @contextmanager
 def _or_later() -> Iterator[None]:
-    from sluiceway.control.cluster.client import Unreachable
-
     try:
         yield
     except Unreachable as error:

@@ -4,8 +4,6 @@ Temporal says who should drive a run, and the store says who does. So when Tempo
 worker, the runner that has it carries on, and the other waits.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import signal

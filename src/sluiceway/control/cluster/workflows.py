@@ -3,8 +3,6 @@
 Their histories are replayed by whichever worker is next, so a change to the order of their calls needs a new name.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from datetime import timedelta
 

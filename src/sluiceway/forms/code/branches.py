@@ -3,8 +3,6 @@
 A branch starts with its parent's past. Its own joins that of whoever awaits its end, or a signal that it gives.
 """
 
-from __future__ import annotations
-
 import asyncio
 import re
 import sys

@@ -5,8 +5,6 @@ own code does to it is replayed, and an edit may change that. So a result notes 
 longer as first seen, and holds only while it stands so again. If steps change the object too, nothing can be told.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,6 +14,7 @@ from operator import is_
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+from sluiceway.forms.python.paths import loaded
 from sluiceway.forms.python.project import Project
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.records import Finished
@@ -23,7 +22,7 @@ from sluiceway.kernel.step import Step
 
 MAX_ITEMS = 10_000
 """Each step looks at all that it holds, so a large table would make a map over it quadratic."""
-_CONTAINERS = (dict, list, set, deque, tuple)
+_CONTAINERS = (dict, frozendict, list, set, deque, tuple)
 _UNKNOWN = "?"
 
 
@@ -40,7 +39,7 @@ class _Held:
     def check(self) -> None:
         if len(self._seen) <= MAX_ITEMS and not self.unknown:
             by_a_step, now = bool(self.users), self._look()
-            if len(now) != len(self._seen) or not all(map(is_, now, self._seen)):
+            if len(now) != len(self._seen) or not all(map(is_, now, self._seen, strict=True)):
                 self._seen, self.changed, self.unknown = now, True, by_a_step or bool(self.users)
 
 
@@ -112,7 +111,7 @@ class Captures:
                     continue
                 met.add(id(it))
                 if isinstance(it, _CONTAINERS):
-                    found += chain(it, it.values()) if isinstance(it, dict) else it
+                    found += chain(it, it.values()) if isinstance(it, dict | frozendict) else it
                     found.append(None)  # Or an item could move to the next container unnoticed.
                 elif self._is_record(it):
                     found += vars(it).values()
@@ -131,7 +130,7 @@ def _variables(fn: FunctionType) -> Iterator[object]:
     for cell in fn.__closure__ or ():
         with suppress(ValueError):  # It has no value yet.
             yield cell.cell_contents
-    yield from map(fn.__globals__.get, _names(fn.__code__))
+    yield from (loaded(fn.__globals__.get(name)) for name in _names(fn.__code__))
     yield from fn.__defaults__ or ()
     yield from (fn.__kwdefaults__ or {}).values()
 

@@ -4,8 +4,6 @@ Results are handed over one at a time, in the order of the journal, and each onl
 can with the last. So a replay goes as the first run went, even where branches race or share a list or a queue.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import heapq

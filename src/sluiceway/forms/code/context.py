@@ -1,12 +1,10 @@
 """`f`: all that a code flow can do."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, cast, overload
+from typing import Any, Literal, NoReturn, Unpack, cast, overload
 
 from sluiceway.forms.code.definition import Definition
 from sluiceway.forms.code.endings import declared
@@ -22,12 +20,9 @@ from sluiceway.steps.child import dispatch_step
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.human import Human, human_step
 from sluiceway.steps.sleep import sleep_step
+lazy from sluiceway.forms.code import services
+lazy from sluiceway.steps.shell import Shell, shell_step
 
-if TYPE_CHECKING:
-    from sluiceway.forms.code import services
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 StrPath = str | os.PathLike[str]
 Command = str | Sequence[StrPath]
 Schema = Mapping[str, Any]
@@ -59,8 +54,6 @@ class Context:
         stdin: str | bytes = "", cwd: StrPath = ".", **options: Unpack[Options],
     ) -> Pending[Any]:  # fmt: skip
         """All of a command's stdout. A string goes to `sh`; a list runs with no shell, so any text is safe in it."""
-        from sluiceway.steps.shell import Shell, shell_step
-
         if on_nonzero not in ("fail", "record"):
             raise ValueError(f'`on_nonzero` is "fail" or "record", not {on_nonzero!r}.')
         if not isinstance(stdin, str | bytes):
@@ -80,7 +73,7 @@ class Context:
         **options: Unpack[Options],
     ) -> Pending[str]: ...  # fmt: skip
     @overload
-    def llm(
+    def llm[T](
         self, prompt: str, *, output: type[T], cli: str | None = ..., model: str | None = ...,
         **options: Unpack[Options],
     ) -> Pending[T]: ...  # fmt: skip
@@ -101,7 +94,7 @@ class Context:
         self, name: str, /, *, task: str, output: None = ..., **options: Unpack[AgentOptions]
     ) -> Pending[AgentResult[None]]: ...
     @overload
-    def agent(
+    def agent[T](
         self, name: str, /, *, task: str, output: type[T], **options: Unpack[AgentOptions]
     ) -> Pending[AgentResult[T]]: ...
     @overload
@@ -157,9 +150,9 @@ class Context:
         return self._execution.submit(label, lambda frame: dispatch_step(self._site, frame, target, args), options)
 
     @overload
-    def step(self, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> Pending[T]: ...
+    def step[T](self, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> Pending[T]: ...
     @overload
-    def step(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Pending[T]: ...
+    def step[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Pending[T]: ...
     def step(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> Pending[Any]:
         """The recorded result of `fn(*args, **kwargs)`.
 
@@ -172,7 +165,7 @@ class Context:
         build = partial(function_step, self._execution, fn, args, kwargs)
         return self._execution.submit(label_of(fn), build, _take_options(fn, kwargs) if kwargs else {})
 
-    def map(
+    def map[Item, T](
         self, fn: Callable[[Item], Awaitable[T]], items: Iterable[Item], *, limit: int | None = None,
         name: str | None = None,
     ) -> Fanout[T]:  # fmt: skip
@@ -233,8 +226,6 @@ class Context:
         return cast("services.Mcp", self._service("Mcp"))
 
     def _service(self, name: str) -> object:
-        from sluiceway.forms.code import services
-
         return getattr(services, name)(self._execution)
 
     def _fingerprinted(self) -> None:

@@ -1,7 +1,5 @@
 """What `@flow` makes of a function, and how the flows of a file are found."""
 
-from __future__ import annotations
-
 import inspect
 import linecache
 import os

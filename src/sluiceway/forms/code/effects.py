@@ -4,8 +4,6 @@ Steps and branches of one label are numbered in order, and a new one above renum
 counted: one that earlier passes made twice stands for two steps of this pass, whatever their numbers.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Tells how a code flow ended, and leaves its journal ready for a resume."""
 
-from __future__ import annotations
-
 import asyncio
 import traceback
 from collections.abc import Coroutine

@@ -3,8 +3,6 @@
 Only when every branch of a flow is blocked can one tell which result comes next, or that the run must park.
 """
 
-from __future__ import annotations
-
 import asyncio
 import selectors
 import sys

@@ -1,14 +1,13 @@
 """One pass of a code flow's body: the names that it has given out, its branches, and how it unwinds."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 from collections.abc import Callable, Coroutine
 from functools import cache
 from itertools import count
 from threading import get_ident
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
+lazy import ctypes
 
 from sluiceway.forms.code.branches import Branch, Place, label_for, shuffled
 from sluiceway.forms.code.conductor import Conductor
@@ -25,8 +24,6 @@ from sluiceway.kernel.run import Run
 from sluiceway.kernel.step import Outcome, Step
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.site import Site
-
-T = TypeVar("T")
 
 UNWIND_SECONDS = 5.0
 """How long the flow's own `finally` blocks may take, once it has been told to let go."""
@@ -88,7 +85,7 @@ class Execution:
         number = self._counts[name] = self._counts.get(name, 0) + 1
         return name if number == 1 else f"{name}#{number}"
 
-    def submit(
+    def submit[T](
         self, label: str, build: Callable[[Frame], Step], options: Options, convert: Callable[[Any], T] = same
     ) -> Pending[T]:
         named = options.get("name")
@@ -224,8 +221,6 @@ class Execution:
 
 def _keep_for_ever(tasks: object) -> None:
     """Collecting a task runs its handlers once more, and a loop round a bare `except:` would hang the process."""
-    import ctypes
-
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(tasks))
 
 

@@ -4,21 +4,17 @@ It is made from the step's record, on the first pass as on a replay, so a handle
 step's own Python code raised, it is an instance of that exception's class too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.kernel.codecs import class_name, find_class
 from sluiceway.kernel.errors import StepError
 from sluiceway.kernel.records import Finished
 from sluiceway.kernel.run import Run
 from sluiceway.kernel.values import Unreadable, Unstorable, encode
-
-if TYPE_CHECKING:
-    from sluiceway.forms.code.branches import Place
+lazy from sluiceway.forms.code.branches import Place
 
 
 class StepFailed(StepError):

@@ -1,10 +1,8 @@
 """`f.map`. Each item has a branch that is named after it, so adding or moving an item disturbs no other."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from sluiceway.forms.code.branches import word_for
 from sluiceway.forms.code.execution import Execution
@@ -12,10 +10,8 @@ from sluiceway.forms.code.pending import Work
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.values import Unstorable, encode
 
-T = TypeVar("T")
 
-
-class Fanout(Work[list[T]]):
+class Fanout[T](Work[list[T]]):
     def __init__(
         self, execution: Execution, id: str, fn: Callable[[Any], Awaitable[T]], items: Sequence[Any], limit: int | None
     ) -> None:

@@ -1,13 +1,11 @@
 """The user's own functions, as steps and as gates."""
 
-from __future__ import annotations
-
 import dis
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.forms.code.captures import Captures
 from sluiceway.forms.code.failures import describe
@@ -24,9 +22,7 @@ from sluiceway.kernel.step import Step
 from sluiceway.kernel.values import Json, Unstorable, decode, encode
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.gates import Check, Judgement
-
-if TYPE_CHECKING:
-    from sluiceway.forms.code.execution import Execution
+lazy from sluiceway.forms.code.execution import Execution
 
 _UNSTORED = "fingerprint"
 
@@ -133,7 +129,9 @@ def _call(
     execution: Execution, fn: Callable[..., object], args: Sequence[object], placed: Sequence[Json],
     kwargs: Mapping[str, object], named: Mapping[str, Json], attempt: Attempt,
 ) -> object:  # fmt: skip
-    call = partial(fn, *map(_copy, args, placed), **{name: _copy(it, named[name]) for name, it in kwargs.items()})
+    call = partial(
+        fn, *map(_copy, args, placed, strict=True), **{name: _copy(it, named[name]) for name, it in kwargs.items()}
+    )
     try:
         return _finish(execution, attempt.call(call), attempt.step.timeout)
     except StepTimeout:

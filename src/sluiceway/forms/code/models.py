@@ -1,7 +1,5 @@
 """`f.llm` and `f.agent`. What they stand on is slow to import, so only a flow that calls them pays for it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +15,7 @@ from sluiceway.forms.code.shapes import Shape
 from sluiceway.kernel.errors import did_you_mean
 from sluiceway.steps.agents.spec import Agent, Choice, Llm, Mode, Model, Thinking, resolve
 from sluiceway.steps.workspace.policy import Permissions, Policy, Recovery
+lazy from sluiceway.steps.agents.steps import agent_step, llm_step
 
 
 class AgentOptions(Options, total=False):
@@ -40,8 +39,6 @@ class Models:
         self._default = Choice(definition.cli, definition.model)
 
     def llm(self, prompt: str, output: object, cli: str | None, model: str | None, options: Options) -> Pending[Any]:
-        from sluiceway.steps.agents.steps import llm_step
-
         shape = Shape(output)
         llm = Llm(self._model(cli, model), prompt, shape.schema)
         return self._execution.submit(
@@ -49,8 +46,6 @@ class Models:
         )
 
     def agent(self, label: str, task: str, output: object, options: AgentOptions) -> Pending[AgentResult[Any]]:
-        from sluiceway.steps.agents.steps import agent_step
-
         for key in options.keys() - AgentOptions.__optional_keys__:
             raise TypeError(f"f.agent takes no `{key}`.{did_you_mean(key, ['task', *AgentOptions.__annotations__])}")
         shape = Shape(output)

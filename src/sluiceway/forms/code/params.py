@@ -1,23 +1,23 @@
 """A flow's parameters, read from its function. Their annotations say how flags and `--input` are converted."""
 
-from __future__ import annotations
-
 import inspect
 import json
+from annotationlib import Format, ForwardRef, call_evaluate_function
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, TypeAliasType, get_args, get_origin
 
 from sluiceway.forms.code.survey import help_in
 from sluiceway.forms.program import Param
+lazy from sluiceway.forms.code.shapes import build
 
 _YES_AND_NO = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def read_params(fn: Callable[..., object]) -> list[Param]:
     """Raises TypeError if the function cannot be a flow."""
-    found = list(inspect.signature(fn).parameters.values())
+    found = list(inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters.values())
     if not found or found[0].kind > found[0].POSITIONAL_OR_KEYWORD:
         raise TypeError(f"a flow's first parameter is `f`: write `async def {fn.__name__}(f, ...)`.")
     for parameter in found[1:]:
@@ -30,11 +30,10 @@ def _param(parameter: inspect.Parameter, fn: Callable[..., object]) -> Param:
     required = parameter.default is parameter.empty
     default, kind = None if required else parameter.default, parameter.annotation
     if isinstance(kind, str):
-        try:
-            kind = eval(kind, inspect.unwrap(fn).__globals__)
-        except NameError:  # It is imported only for type checkers, or is local to a function.
-            kind = parameter.empty
-    if kind is parameter.empty:
+        kind = ForwardRef(kind).evaluate(globals=inspect.unwrap(fn).__globals__, format=Format.FORWARDREF)
+    if isinstance(kind, TypeAliasType):
+        kind = call_evaluate_function(kind.evaluate_value, Format.FORWARDREF)
+    if kind is parameter.empty or "ForwardRef(" in repr(kind):  # It names what is imported only for type checkers.
         kind = Any if default is None else type(default)
     bare, *notes = get_args(kind) if get_origin(kind) is Annotated else (kind,)
     noted = next((note for note in notes if isinstance(note, str)), "")
@@ -47,8 +46,6 @@ def _convert(kind: Any, optional: bool, value: object) -> Any:
     """Text is taken as it is if the type allows that, and otherwise as the JSON that it spells."""
     if kind is Any or type(value) is kind or (value is None and optional):
         return value
-
-    from sluiceway.forms.code.shapes import build
 
     try:
         return build(value, kind)

@@ -1,10 +1,8 @@
 """What a call on `f` gives: work that has its name already, and starts when it is awaited."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypedDict, TypeVar
+from typing import Any, Protocol, Self, TypedDict
 
 from sluiceway.forms.code.branches import Past, Place
 from sluiceway.forms.code.failures import failure
@@ -16,13 +14,9 @@ from sluiceway.kernel.step import Outcome, Step
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.gates import Check, ExitCode, Gate, parse_gate
 from sluiceway.steps.site import Site
+lazy from sluiceway.forms.code.execution import Execution
 
-if TYPE_CHECKING:
-    from sluiceway.forms.code.execution import Execution
-
-T = TypeVar("T")
-
-Duration: TypeAlias = str | float | timedelta
+type Duration = str | float | timedelta
 """Such as `"90s"` or `"1h 30m"`. A number is seconds."""
 
 
@@ -44,13 +38,13 @@ def same(value: Any) -> Any:
 class Submit(Protocol):
     site: Site
 
-    def submit(
+    def submit[T](
         self, label: str, build: Callable[[Frame], Step], options: Options, convert: Callable[[Any], T] = same
     ) -> Pending[T]:
         """Name a step. `build` makes it when it is awaited, and `convert` turns its value into what the flow gets."""
 
 
-class Work(Coroutine[Any, Any, T]):
+class Work[T](Coroutine[Any, Any, T]):
     """It is a coroutine, so asyncio takes it wherever it takes one. If it is never awaited, the flow fails."""
 
     _driver: Generator[Any, None, T] | None = None
@@ -89,7 +83,7 @@ class Work(Coroutine[Any, Any, T]):
         return self._driver
 
 
-class Pending(Work[T]):
+class Pending[T](Work[T]):
     """A step. Awaiting it again gives the same result."""
 
     _outcome: Any = None

@@ -1,7 +1,5 @@
 """What can be told of a code flow's needs from its text: the models and services that its body plainly calls."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +7,10 @@ from typing import Any
 from sluiceway.forms.code.definition import Definition
 from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.steps.site import Site
+lazy from sluiceway.forms.code.services import providers_used
+lazy from sluiceway.steps.agents.spec import Agent, Choice, Llm, resolve
+lazy from sluiceway.steps.agents.steps import check as check_models
+lazy from sluiceway.steps.services.step import check as check_services
 
 _SERVICES = ("slack", "github", "mcp")
 
@@ -22,8 +24,6 @@ def obstacles(site: Site, flow: Definition) -> list[Diagnostic]:
 
 
 def _models(site: Site, flow: Definition, body: ast.AsyncFunctionDef) -> Iterator[Diagnostic]:
-    from sluiceway.steps.agents.spec import Agent, Choice, Llm, resolve
-
     steps: dict[str, Llm | Agent] = {}
     for call in ast.walk(body):
         match call:
@@ -42,9 +42,7 @@ def _models(site: Site, flow: Definition, body: ast.AsyncFunctionDef) -> Iterato
                 agent = Agent(model, "", mode=said.get("mode") or "workspace-write")
                 steps[str(call.lineno)] = Llm(model, "") if kind == "llm" else agent
     if steps:
-        from sluiceway.steps.agents.steps import check
-
-        for found in check(site, steps, flow.budget):
+        for found in check_models(site, steps, flow.budget):
             yield found._replace(step=None, file=str(flow.path), line=int(found.step or 0))
 
 
@@ -52,7 +50,4 @@ def _services(site: Site, body: ast.AsyncFunctionDef) -> list[Diagnostic]:
     if not any(word in (text := ast.unparse(body)) for word in _SERVICES):
         return []
 
-    from sluiceway.forms.code.services import providers_used
-    from sluiceway.steps.services.step import check
-
-    return check(site, providers_used(text))
+    return check_services(site, providers_used(text))

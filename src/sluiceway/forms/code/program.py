@@ -1,21 +1,21 @@
 """A code flow as a program."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 from sluiceway.forms.code.definition import Definition, definitions, pick
 from sluiceway.forms.program import Ending, Program, Source
 from sluiceway.kernel.errors import Diagnostic, Refusal
 from sluiceway.kernel.values import decode, encode
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.run import Run
-    from sluiceway.steps.site import Site
+lazy from sluiceway.forms.code.context import Context
+lazy from sluiceway.forms.code.endings import conclude
+lazy from sluiceway.forms.code.execution import Execution
+lazy from sluiceway.forms.code.preflight import obstacles
+lazy from sluiceway.kernel.run import Run
+lazy from sluiceway.steps.site import Site
 
 
 class _Flows(list[Definition]):
@@ -48,15 +48,9 @@ class CodeProgram(Program):
         self.params, self.budget, self.secrets = definition.params, definition.budget, definition.secrets
 
     def check(self, site: Site) -> list[Diagnostic]:
-        from sluiceway.forms.code.preflight import obstacles
-
         return obstacles(site, self._definition)
 
     def drive(self, run: Run, site: Site, args: Mapping[str, Any]) -> Ending:
-        from sluiceway.forms.code.context import Context
-        from sluiceway.forms.code.endings import conclude
-        from sluiceway.forms.code.execution import Execution
-
         # An edit may have added or removed a parameter since the run began.
         for param in self.params:
             if param.required and param.name not in args:

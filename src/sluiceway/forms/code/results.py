@@ -1,11 +1,6 @@
 """What steps give to a code flow, where that is more than a plain value."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-T = TypeVar("T", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -29,7 +24,7 @@ class CommandResult:
 
 
 @dataclass(frozen=True)
-class AgentResult(Generic[T]):
+class AgentResult[T]:
     """`artifacts` are the files that the agent created or changed. `session` can be passed as another's `resume`."""
 
     summary: str
@@ -39,7 +34,7 @@ class AgentResult(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Reply(Generic[T]):
+class Reply[T]:
     """From `f.human(..., details=True)`. It is false if the answer is no."""
 
     answer: T

@@ -1,20 +1,16 @@
 """`f.slack`, `f.github`, `f.memory` and `f.mcp`."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from msgspec import to_builtins
 
 from sluiceway.kernel.errors import Refusal
 from sluiceway.steps.services.step import service_step
 from sluiceway.steps.services.verbs import problems
-
-if TYPE_CHECKING:
-    from sluiceway.forms.code.pending import Options, Pending, Submit
+lazy from sluiceway.forms.code.pending import Options, Pending, Submit
 
 Object = dict[str, Any]
 State = Literal["open", "closed", "all"]

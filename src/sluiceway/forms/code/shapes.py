@@ -1,7 +1,5 @@
 """Python types as JSON Schemas, and JSON as instances of them: for a model's output and for a flow's arguments."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,6 +7,7 @@ from pathlib import PurePath
 from typing import Any, cast
 
 import msgspec
+lazy import pydantic
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.values import Json
@@ -82,8 +81,6 @@ def _schema(kind: Any) -> Json:
         message = f"`output` is a JSON Schema or a type such as a dataclass or a pydantic model, and {kind!r} is not"
         raise TypeError(f"{message}: {str(error).partition('. ')[0]}") from None
     if models:
-        import pydantic
-
         schema = pydantic.TypeAdapter(kind).json_schema()
     # Model APIs want to see an object at the top, not a reference to one.
     if top := schema.pop("$ref", None):

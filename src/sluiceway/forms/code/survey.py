@@ -1,7 +1,5 @@
 """Describes the flows in a Python file without running any of it."""
 
-from __future__ import annotations
-
 import ast
 import re
 from typing import Any, NamedTuple
@@ -84,6 +82,6 @@ def _annotated_help(node: ast.expr | None) -> str:
 def _literal(node: ast.expr) -> Any:
     try:
         value = ast.literal_eval(node)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return ast.unparse(node)
     return ast.unparse(node) if isinstance(value, set | bytes | complex) else value

@@ -4,20 +4,16 @@ A sleep beside other branches is recorded as a step. A deadline is refused, sinc
 A flow with one branch and no step under way has no race, and is left alone.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from sluiceway.forms.code.branches import Branch, Place
 from sluiceway.forms.program import Ending
 from sluiceway.kernel.step import Outcome
 from sluiceway.steps.frame import Frame
 from sluiceway.steps.sleep import sleep_step
-
-if TYPE_CHECKING:
-    from sluiceway.forms.code.execution import Execution
+lazy from sluiceway.forms.code.execution import Execution
 
 _SLEEPS = "asyncio.futures"
 _DEADLINES = ("asyncio.timeouts", "asyncio.tasks")

@@ -3,8 +3,6 @@
 It has a thread of its own, so it does not matter whether the caller is inside another loop, as in a notebook.
 """
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import threading

@@ -1,14 +1,12 @@
 """One pass over a graph: tasks become kernel steps, and the kernel's outcomes become results."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import lru_cache, partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from sluiceway.forms.graph import keys
 from sluiceway.forms.graph.progress import say
@@ -24,11 +22,10 @@ from sluiceway.kernel.scheduler import Node, schedule
 from sluiceway.kernel.step import Outcome, Retry, Step, Verdict
 from sluiceway.kernel.tuples import Struct
 from sluiceway.kernel.values import Unreadable, Unstorable
+lazy from sluiceway.forms.graph import files
+lazy from sluiceway.forms.graph.awaiting import EventLoop
 
-if TYPE_CHECKING:
-    from sluiceway.forms.graph.awaiting import EventLoop
-
-Watch: TypeAlias = Callable[[Attempt], AbstractContextManager[object]]
+type Watch = Callable[[Attempt], AbstractContextManager[object]]
 
 KIND = "task"
 _STATES = {state.value: state for state in StepState}
@@ -168,8 +165,6 @@ class Execution:
             return value
         with self._lock:
             if self._loop is None:
-                from sluiceway.forms.graph.awaiting import EventLoop
-
                 self._loop = EventLoop()
         return self._loop.wait(value, timeout)
 
@@ -194,8 +189,6 @@ class Execution:
         return Verdict("retry_until", passed, "" if passed else "the value was not accepted")
 
     def _wrote(self, task: Task, attempt: Attempt, _: Any) -> Verdict:
-        from sluiceway.forms.graph import files
-
         if absent := files.absent(task.outputs):
             return Verdict("outputs", False, f"the task did not write {', '.join(absent)}")
         if self._definitions:
@@ -208,8 +201,6 @@ class Execution:
         self._load_classes(result, definitions.imports[task.name])
         if not task.outputs:
             return None
-
-        from sluiceway.forms.graph import files
 
         return files.change(self.run.load(result.facts) or {}, task.outputs)
 

@@ -1,7 +1,5 @@
 """The files that a task declares as its inputs and outputs. They are compared by content, never by time."""
 
-from __future__ import annotations
-
 import glob
 import hashlib
 import os

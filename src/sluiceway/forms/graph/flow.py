@@ -1,12 +1,10 @@
 """A graph, and the results of its latest run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import Any, overload
 
 from sluiceway.forms.graph import progress
 from sluiceway.forms.graph.execution import Execution, Settled
@@ -16,9 +14,10 @@ from sluiceway.forms.graph.wiring import Graph, Task, not_a_task, wire
 from sluiceway.kernel.errors import StoreError
 from sluiceway.kernel.history import History
 from sluiceway.kernel.run import Run
+lazy from sluiceway.forms.graph.journaling import hold
+lazy from sluiceway.store.jsonl import read_records
 
-T = TypeVar("T")
-Host: TypeAlias = Callable[["Flow", Graph, Mapping[str, Settled] | None], AbstractContextManager[Execution]]
+type Host = Callable[["Flow", Graph, Mapping[str, Settled] | None], AbstractContextManager[Execution]]
 """Gives a flow somewhere to run, given the results that it keeps, or None if it starts afresh."""
 
 
@@ -28,8 +27,6 @@ def standalone(flow: Flow, graph: Graph, kept: Mapping[str, Settled] | None) -> 
     if flow.journal_path is None:
         yield Execution(graph, Run(observer=progress.report), kept, keyed=False)
         return
-
-    from sluiceway.forms.graph.journaling import hold
 
     with hold(flow.journal_path) as journal:
         execution = Execution(
@@ -100,7 +97,7 @@ class Flow:
                 kept[name] = settled
         return self._drive(graph, kept, planted)
 
-    def override(self, task: TaskDef[T], value: T) -> None:
+    def override[T](self, task: TaskDef[T], value: T) -> None:
         """Plant a task's result, for `resume()` to go on from."""
         if (name := _name(task)) not in self._graph and name not in wire(self.terminals):
             raise ValueError(f"task {name!r} is not part of this flow, so it has no result to override.")
@@ -112,8 +109,6 @@ class Flow:
         if self.journal_path is None:
             return dict.fromkeys(graph, "there is no journal")
 
-        from sluiceway.store.jsonl import read_records
-
         try:
             history = History(read_records(self.journal_path))
         except StoreError as error:
@@ -123,9 +118,9 @@ class Flow:
         ).forecast()
 
     @overload
-    def value(self, task: TaskDef[Coroutine[Any, Any, T]]) -> T: ...
+    def value[T](self, task: TaskDef[Coroutine[Any, Any, T]]) -> T: ...
     @overload
-    def value(self, task: TaskDef[T]) -> T: ...
+    def value[T](self, task: TaskDef[T]) -> T: ...
     def value(self, task: Task) -> Any:
         """What a task returned. Raises KeyError if it has no result, and RuntimeError if it did not succeed."""
         if (result := self.results.get(name := _name(task))) is None:

@@ -1,7 +1,5 @@
 """The file at `journal_path`. It holds results only, so each line stands alone and a damaged one costs no other."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,17 +1,14 @@
 """A task's key: its definition, fixed when the run starts, and its inputs, known when its turn comes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from sluiceway.forms.graph.progress import say
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.history import History
-
-if TYPE_CHECKING:
-    from sluiceway.forms.graph.wiring import Task
+lazy from sluiceway.forms.graph import files
+lazy from sluiceway.forms.graph.wiring import Task
+lazy from sluiceway.forms.python.fingerprint import Fingerprints
 
 STEP_KEY_VERSION = "v2"
 
@@ -20,8 +17,6 @@ class Definitions:
     """Each task's definition. `opaque` has the reason for each task whose code or data could not be read."""
 
     def __init__(self, tasks: Iterable[Task], history: History, prefix: str = "") -> None:
-        from sluiceway.forms.python.fingerprint import Fingerprints
-
         tasks = list(tasks)
         prints = Fingerprints(tasks)
         self.of: dict[str, str] = {}
@@ -69,8 +64,6 @@ def inputs_of(task: Task, needs: Sequence[object], journal_path: str | None = No
     """A digest of what a task is given: something that stands for each dependency, and its input files as they are."""
     if not task.inputs:
         return digest("inputs", needs)
-
-    from sluiceway.forms.graph import files
 
     for path in files.absent(task.inputs):
         say(f"warning  {task.name}: its input {path} does not exist. Check the path in inputs=.")

@@ -1,7 +1,5 @@
 """Copies what a task's body prints, and the traceback of what it raises, into the run's log."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

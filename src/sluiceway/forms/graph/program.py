@@ -4,14 +4,12 @@ The script runs once, as Python would run it, and each of its own calls of `run(
 it makes none, the Flow at its top level is run for it.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.forms.graph import printing
 from sluiceway.forms.graph.execution import KIND, Execution, Settled
@@ -31,9 +29,7 @@ from sluiceway.kernel.run import Run
 from sluiceway.kernel.values import Unstorable
 from sluiceway.kernel.waiting import Parked
 from sluiceway.store.jsonl import read_records
-
-if TYPE_CHECKING:
-    from sluiceway.steps.site import Site
+lazy from sluiceway.steps.site import Site
 
 _NO_FLOW = "it has no flow. Add `flow = Flow(last_task)` at its top level, or write an `@flow async def`."
 

@@ -1,7 +1,5 @@
 """A line on stderr for each thing that happens in `Flow.run()`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 
@@ -12,7 +10,7 @@ from sluiceway.kernel.records import Finished, Output, Record, Retried, Started
 def say(text: str) -> None:
     try:  # noqa: SIM105
         sys.stderr.write(f"[flow] {text}\n")
-    except (OSError, ValueError, AttributeError):
+    except OSError, ValueError, AttributeError:
         pass  # A closed or missing stderr is no reason to fail a task.
 
 

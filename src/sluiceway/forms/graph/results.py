@@ -1,10 +1,9 @@
 """What became of each task."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Collection, Iterable
 from typing import Any, ClassVar
+lazy from dataclasses import make_dataclass
 
 
 class StepState(enum.StrEnum):
@@ -19,8 +18,6 @@ class _Fields:
     """Lets `dataclasses.asdict` and its like take a class. That module is slow to import, so only its users pay."""
 
     def __get__(self, _: object, cls: Any) -> Any:
-        from dataclasses import make_dataclass
-
         hints = [(name, hint) for name, hint in cls.__init__.__annotations__.items() if name != "return"]
         cls.__dataclass_fields__ = vars(make_dataclass(cls.__name__, hints))["__dataclass_fields__"]
         return cls.__dataclass_fields__

@@ -1,22 +1,17 @@
 """Declaring a task."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from sluiceway.forms.python import texts
 from sluiceway.forms.python.signatures import layers
 
-T = TypeVar("T", covariant=True)
-R = TypeVar("R")
-
 if TYPE_CHECKING:
-    from typing import TypeAlias, TypedDict, Unpack
+    from typing import TypedDict, Unpack
 
-    Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+    type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
     class Options(TypedDict, total=False):
         depends_on: Iterable[TaskDef[Any]] | None
@@ -39,7 +34,7 @@ registry: list[TaskDef[Any]] = []
 """The detached tasks that may join a flow by themselves, oldest first."""
 
 
-class TaskDef(Generic[T]):
+class TaskDef[T]:
     """A function, with its place in a graph and the rules for running it. Calling it calls the function."""
 
     def __init__(
@@ -107,9 +102,9 @@ def _patterns(paths: Paths) -> tuple[str, ...]:
 
 
 @overload
-def task(fn: Callable[..., R], *, name: str | None = None, **options: Unpack[Options]) -> TaskDef[R]: ...
+def task[R](fn: Callable[..., R], *, name: str | None = None, **options: Unpack[Options]) -> TaskDef[R]: ...
 @overload
-def task(*, name: str | None = None, **options: Unpack[Options]) -> Callable[[Callable[..., R]], TaskDef[R]]: ...
+def task[R](*, name: str | None = None, **options: Unpack[Options]) -> Callable[[Callable[..., R]], TaskDef[R]]: ...
 def task(fn: Callable[..., Any] | None = None, *, name: str | None = None, **options: Unpack[Options]) -> Any:
     """Declare a task, as `@task`, `@task(...)` or `task(fn, ...)`.
 

@@ -1,16 +1,15 @@
 """From terminals to a checked graph. Every mistake is a ValueError that shows the right call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from sluiceway.forms.graph.tasks import TaskDef, registry
 from sluiceway.forms.python.signatures import Signature, layers, signature
 from sluiceway.kernel.errors import did_you_mean
+lazy from sluiceway.kernel.cycles import find_cycle
 
-Task: TypeAlias = TaskDef[Any]
-Graph: TypeAlias = dict[str, Task]
+type Task = TaskDef[Any]
+type Graph = dict[str, Task]
 """Tasks by name, each after its dependencies."""
 
 _NUMBER = (int, float)
@@ -67,8 +66,6 @@ def _ancestry(terminals: Sequence[Task]) -> dict[Task, None]:
             if need not in entered:
                 stack.append(need)
             elif need not in done:
-                from sluiceway.kernel.cycles import find_cycle
-
                 cycle = " -> ".join(find_cycle({t.name: [it.name for it in t.depends_on] for t in entered}) or ())
                 raise ValueError(f"Cycle detected: {cycle}. Remove one of these from depends_on to break the cycle.")
     return done

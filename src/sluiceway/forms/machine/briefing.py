@@ -1,7 +1,5 @@
 """All that the runner says to a machine's agent, and the answer that it takes back."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The step behind `wait-for-child`. It waits for any runs, whoever started them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

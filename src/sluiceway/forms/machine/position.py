@@ -5,8 +5,6 @@ one, so a visit costs the same however many came before, and an edited file take
 mark needs no sync: if it is lost, the step before it is replayed and gives the same position again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

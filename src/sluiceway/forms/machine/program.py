@@ -1,11 +1,9 @@
 """A state machine's file as a program."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.forms.documents import Document
 from sluiceway.forms.machine.reading import Reader
@@ -13,10 +11,11 @@ from sluiceway.forms.placeholders import fill
 from sluiceway.forms.program import Ending, Outline, Param, Program, Source
 from sluiceway.forms.units import parse_budget
 from sluiceway.kernel.errors import Diagnostic, Refusal, did_you_mean
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.run import Run
-    from sluiceway.steps.site import Site
+lazy from sluiceway.forms.machine.visit import agent_for
+lazy from sluiceway.forms.machine.walk import Walk
+lazy from sluiceway.kernel.run import Run
+lazy from sluiceway.steps.agents.steps import check
+lazy from sluiceway.steps.site import Site
 
 PATH = Param("path", "The folder to work in", required=False, convert=str)
 
@@ -70,9 +69,6 @@ class MachineProgram(Program):
         if not (states := [state for state in self._machine.states.values() if state.needs_agent]):
             return []
 
-        from sluiceway.forms.machine.visit import agent_for
-        from sluiceway.steps.agents.steps import check
-
         try:
             return check(site, {state.name: agent_for(self._machine, state, site) for state in states}, self.budget)
         except Refusal as refusal:
@@ -87,8 +83,6 @@ class MachineProgram(Program):
         )
 
     def drive(self, run: Run, site: Site, args: Mapping[str, Any]) -> Ending:
-        from sluiceway.forms.machine.walk import Walk
-
         try:  # The file may have been given other arguments since the run began.
             args = self._bind({param.name: args[param.name] for param in self.params if param.name in args})
         except Refusal as refusal:

@@ -1,7 +1,5 @@
 """Turns a document into a machine, and finds all that is wrong with it, each fault on its line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -21,6 +19,7 @@ from sluiceway.forms.placeholders import fill, names, read_params, script
 from sluiceway.forms.verification import gate_names, read_gates
 from sluiceway.kernel.errors import Diagnostic, Refusal, did_you_mean
 from sluiceway.steps import gates
+lazy from sluiceway.kernel.cycles import find_cycle
 
 Route = tuple[Key, ...]
 
@@ -188,12 +187,9 @@ class Reader:
     def _vet_loops(self) -> None:
         """States that only hand on to each other would fill the journal as fast as the disk allows."""
         onward = {name: [state.edges[0].target] for name, state in self.machine.states.items() if state.idle}
-        if onward and not self.machine.header.max_visits:
-            from sluiceway.kernel.cycles import find_cycle
-
-            if loop := find_cycle(onward):
-                message = f"{' -> '.join(loop)} goes round for ever and does nothing. Add a `wait` or a `prompt`."
-                self._warn("idle_loop", message, loop[0])
+        if onward and not self.machine.header.max_visits and (loop := find_cycle(onward)):
+            message = f"{' -> '.join(loop)} goes round for ever and does nothing. Add a `wait` or a `prompt`."
+            self._warn("idle_loop", message, loop[0])
 
     def _gates(self, *route: Key) -> list[gates.Gate]:
         found: list[gates.Gate] = []

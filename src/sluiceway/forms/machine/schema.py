@@ -1,15 +1,13 @@
 """What a state machine's file may hold."""
 
-from __future__ import annotations
-
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
 from sluiceway.steps.agents.spec import Mode, Thinking
 
-Count: TypeAlias = Annotated[int, Meta(ge=1)]
-Text: TypeAlias = Annotated[str, Meta(min_length=1)]
+type Count = Annotated[int, Meta(ge=1)]
+type Text = Annotated[str, Meta(min_length=1)]
 
 
 class _Part(Struct, forbid_unknown_fields=True, frozen=True, rename="camel"):

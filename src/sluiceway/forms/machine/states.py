@@ -1,7 +1,5 @@
 """A state machine as it is run. Text still holds its placeholders."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The kernel steps that a visit to a state is made of."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,6 +18,7 @@ from sluiceway.steps.results import Result
 from sluiceway.steps.shell import Shell, shell_step
 from sluiceway.steps.site import Site
 from sluiceway.steps.workspace.policy import Policy
+lazy from sluiceway.steps.agents.steps import agent_step
 
 AGENT_ATTEMPTS = 5
 """How often a turn may give a bad answer or fail a gate, unless its state has `maxIterations`."""
@@ -72,8 +71,6 @@ class Visit(NamedTuple):
 
     def turn(self, task: str, result: Mapping[str, Any] | None) -> Step:
         """One turn of the agent, which works and chooses. `result` is that of the state's command, if it has one."""
-        from sluiceway.steps.agents.steps import agent_step
-
         state, at = self.state, self.at
         owners: list[tuple[str | None, Sequence[Gate]]] = [] if result else [(None, state.gates)]
         owners += [(edge.choice, edge.gates) for edge in state.edges]

@@ -1,7 +1,5 @@
 """Carries a run from state to state. Each pass performs one kernel step and marks the position that follows it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +18,7 @@ from sluiceway.kernel.step import Outcome, Step
 from sluiceway.kernel.waiting import Parked, Waitlist
 from sluiceway.steps.site import Site
 from sluiceway.steps.sleep import sleep_step
+lazy from sluiceway.steps.agents.steps import open_command
 
 CHAPTER_VISITS = 100
 """A runner that takes up a run reads the steps of at most this many visits."""
@@ -219,8 +218,6 @@ class Walk:
         return next(filter(None, noted), self.at.session)
 
     def _publish(self, state: State, session: str) -> None:
-        from sluiceway.steps.agents.steps import open_command
-
         self._announce(
             "conversation", open_command(self.site, agent_for(self.machine, state, self.site).model, session)
         )

@@ -1,7 +1,5 @@
 """Reads a function that has no source, such as one made by `exec`. The reading holds for one version of Python."""
 
-from __future__ import annotations
-
 import dis
 from collections.abc import Iterator, Sequence
 from types import CodeType
@@ -9,11 +7,11 @@ from types import CodeType
 from sluiceway.forms.python.uses import ANY, LABELS, MUTATORS, Hop, Import, Reading, Use
 from sluiceway.kernel.digest import digest
 
-_FILLER = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL"})
-_ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
-_UPDATES = _ATTRIBUTES | {"BINARY_SUBSCR", "BINARY_OP", "COPY", "SWAP"}
+_FILLER = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL", "NOT_TAKEN"})
+_GLOBALS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
+_UPDATES = frozenset({"LOAD_ATTR", "BINARY_OP", "COPY", "SWAP"})
 _KIND_FLAGS = 0x04 | 0x08 | 0x20 | 0x80 | 0x200  # *args, **kwargs, and the three kinds of generator.
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_JUMPS = frozenset(dis.hasjump)
 
 
 def read(code: CodeType) -> Reading:
@@ -26,16 +24,17 @@ def read(code: CodeType) -> Reading:
         steps = _instructions(part)
         labels += ["__doc__"] if "getdoc" in part.co_names else []
         for at, step in enumerate(steps):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") or (
+            if step.opname in _GLOBALS or (
                 step.opname.startswith("LOAD_") and step.opname.endswith("DEREF") and step.argval in code.co_freevars
             ):
                 outer.append(_use(steps, at))
-            elif step.opname in _ATTRIBUTES and step.argval in LABELS:
+            elif step.opname == "LOAD_ATTR" and step.argval in LABELS:
                 labels.append(step.argval)
             elif step.opname == "LOAD_CONST" and steps[at - 1].argval in ("import_module", "__import__"):
                 imports.append(Import(str(step.argval), 0, ()))
             elif step.opname == "IMPORT_NAME":
-                imports.append(Import(step.argval, steps[at - 2].argval, steps[at - 1].argval or ()))
+                names = steps[at - 1].argval if steps[at - 1].opname == "LOAD_CONST" else None
+                imports.append(Import(step.argval, steps[at - 2].argval, names or ()))
     return Reading(digest("bytecode", _shape(code)), own, list(dict.fromkeys(outer)), imports, labels)
 
 
@@ -81,14 +80,14 @@ def _use(steps: Sequence[dis.Instruction], at: int) -> Use:
     name, start = steps[at].argval, _start(steps[at])
     path: list[Hop] = []
     for step in steps[at + 1 :]:
-        if step.opname not in _ATTRIBUTES:
+        if step.opname != "LOAD_ATTR":
             break
         path.append((".", step.argval))
     # The instructions whose source begins where the name does are those that apply to it, in order.
     hops: list[Hop] = []
     updating = False
     for step in (step for step in steps[at + 1 :] if start and _start(step) == start):
-        if step.opname in _ATTRIBUTES and step.argval in MUTATORS:
+        if step.opname == "LOAD_ATTR" and step.argval in MUTATORS:
             return Use(name, tuple(hops), step.argval)
         if step.opname in ("STORE_SUBSCR", "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL"):
             writes = {"STORE_SUBSCR": "[]", "STORE_ATTR": f".{step.argval}"}.get(step.opname, "=")
@@ -96,8 +95,8 @@ def _use(steps: Sequence[dis.Instruction], at: int) -> Use:
         if step.opname not in _UPDATES:
             break
         updating |= step.opname == "COPY"  # `+=` goes on to fetch the very item that it will store.
-        if not updating and (step.opname in _ATTRIBUTES or step.opname == "BINARY_SUBSCR"):
-            hops.append((".", step.argval) if step.opname in _ATTRIBUTES else ANY)
+        if not updating and (step.opname == "LOAD_ATTR" or step.argrepr == "[]"):
+            hops.append((".", step.argval) if step.opname == "LOAD_ATTR" else ANY)
     return Use(name, tuple(path))
 
 

@@ -1,7 +1,5 @@
 """Describes data as JSON that is the same in every process. Code that it holds is listed, to be read afterwards."""
 
-from __future__ import annotations
-
 import copyreg
 import enum
 import io
@@ -11,19 +9,28 @@ import sys
 from _blake2 import blake2b
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
-from types import BuiltinFunctionType, FunctionType, GeneratorType, MappingProxyType, MethodType, ModuleType
+from functools import WRAPPER_ASSIGNMENTS, cached_property, partial
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GeneratorType,
+    LazyImportType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
+lazy from annotationlib import Format, call_evaluate_function
 
-from sluiceway.forms.python.paths import SINKS
+from sluiceway.forms.python.paths import SINKS, loaded
 from sluiceway.forms.python.project import Project
-from sluiceway.forms.python.uses import LABELS, MUTATORS
+from sluiceway.forms.python.uses import MUTATORS
 from sluiceway.kernel import values
 from sluiceway.kernel.digest import to_json
 
 SCALARS = frozenset({str, bool, float, type(None)})
 CODE = (FunctionType, MethodType, partial, type, ModuleType)
-_CONTAINERS = frozenset({list, dict, tuple, set, frozenset})
+_CONTAINERS = frozenset({list, dict, frozendict, tuple, set, frozenset})
 _HANDLE_METHODS = ("close", "acquire", "put", "fileno")
 _IMMUTABLE_TYPE = 1 << 8  # A type written in C, whose instances can hold more than their fields.
 
@@ -66,6 +73,8 @@ class Contents:
 
     def describe(self, value: Any) -> Any:
         cls = type(value)
+        if cls is LazyImportType:
+            return self.describe(loaded(value))
         if cls in SCALARS:
             return value
         if cls is int:
@@ -85,8 +94,8 @@ class Contents:
             return ["list", self._each(value)]
         if cls is dict and self._depth:
             value = _steady(value)
-        if cls is dict or cls is MappingProxyType:
-            return ["dict", self._each(value), self._each(value.values())]
+        if cls in (dict, frozendict, MappingProxyType):
+            return [cls.__name__, self._each(value), self._each(value.values())]
         if "cython_function" in cls.__name__ or type(cls.__module__) is not str:  # The second is a function's proxy.
             wrapped = getattr(value, "__wrapped__", None)
             return library_name(value.__module__, value.__qualname__) if wrapped is None else self.describe(wrapped)
@@ -133,7 +142,9 @@ class Contents:
             name = library_name(value.__module__, value.__qualname__)
             return exported(value, self._project) or [name, None if unread else self.describe(owner)]
         if cls.__name__ == "TypeAliasType":
-            return self.describe(value.__value__)
+            return self.describe(call_evaluate_function(value.evaluate_value, Format.FORWARDREF))
+        if cls.__name__ == "ForwardRef":
+            return self._each((value.__forward_arg__, value.__extra_names__))
         if cls.__name__ == "ContextVar" and not self._depth:
             with suppress(LookupError):
                 return self.describe(value.get())
@@ -147,7 +158,7 @@ class Contents:
             return blake2b(bytes(value), digest_size=16).hexdigest()
         if cls is itertools.count:
             return repr(value)
-        if cls.__module__ == "itertools":  # Whether these can be copied depends on the version of Python.
+        if cls.__module__ == "itertools":  # These cannot be copied.
             return self._unreadable(value)
         if cls.__module__ in ("threading", "_thread", "logging") or cls.__name__ in ("ContextVar", "_Environ"):
             self._handles += cls.__module__ != "logging"
@@ -213,9 +224,7 @@ def _steady(held: dict[Any, Any]) -> dict[Any, Any]:
 def _fields(value: object) -> dict[str, Any]:
     state: Any = object.__getstate__(value)
     fields = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
-    copied = (
-        (*LABELS, "__module__", "__type_params__") if "__wrapped__" in fields else ()
-    )  # By `functools.update_wrapper`.
+    copied = WRAPPER_ASSIGNMENTS if "__wrapped__" in fields else ()
     return {name: field for name, field in fields.items() if name not in copied}
 
 

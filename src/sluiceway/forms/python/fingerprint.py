@@ -4,8 +4,6 @@ Code forms a graph, with cycles. Each node is summed up once, as a digest and th
 numbers the nodes in the order that it meets them, so it does not depend on what else has been fingerprinted.
 """
 
-from __future__ import annotations
-
 import enum
 import os
 import re
@@ -14,23 +12,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any
+lazy from annotationlib import Format, get_annotations
 
 from sluiceway.forms.python import syntax
 from sluiceway.forms.python.contents import CODE, SCALARS, Contents, Opaque, exported, is_large, library_name
-from sluiceway.forms.python.paths import MISSING, WRITTEN, reached
+from sluiceway.forms.python.paths import MISSING, WRITTEN, contents_of, loaded, reached
 from sluiceway.forms.python.project import Project, is_standard, locate, package_digest
 from sluiceway.forms.python.signatures import layers, signature
 from sluiceway.forms.python.uses import Import, Use
 from sluiceway.kernel.digest import digest
 
-Summary: TypeAlias = tuple[object, Sequence[Any]]
+type Summary = tuple[object, Sequence[Any]]
 
 _SEES_ALL_LOCALS = frozenset({"super", "locals", "vars", "eval", "exec"})
 _SEES_ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
 _PLAIN = SCALARS | {int}
 _METHODS = (FunctionType, classmethod, staticmethod)
-_COSMETIC = frozenset({"__doc__", "__module__", "__qualname__", "__firstlineno__"})
+_COSMETIC = frozenset({"__doc__", "__module__", "__qualname__", "__firstlineno__", "__annotate_func__"})
 _GENERATED = frozenset({"_abc_impl", "_is_protocol", "_field_defaults", "model_fields", "model_computed_fields"})
 
 
@@ -79,7 +78,7 @@ class Fingerprints:
             nodes += known[0][1]
         for label in sorted(labels):
             texts = [getattr(node, label, None) for node in nodes[roots:] if self._is_labelled(node)]
-            summaries.append([text.split() for text in texts if type(text) is str])  # Versions indent differently.
+            summaries.append([text for text in texts if type(text) is str])
         return digest("fingerprint", summaries), imports
 
     def _is_labelled(self, node: Any) -> bool:
@@ -114,9 +113,10 @@ class Fingerprints:
         if isinstance(node, type):
             return self._class(node, mentions)
         if isinstance(node, ModuleType):
-            return self._scope(vars(node), mentions) if self._project.owns(node.__name__) else ["module", node.__name__]
-        if type(node) is MethodType and (name := exported(node, self._project)):
-            return name
+            name = node.__name__
+            return self._scope(contents_of(node), mentions) if self._project.owns(name) else ["module", name]
+        if type(node) is MethodType and (offered := exported(node, self._project)):
+            return offered
         fn, args, keywords = (
             (node.__func__, (node.__self__,), {}) if type(node) is MethodType else (node.func, node.args, node.keywords)
         )
@@ -137,7 +137,7 @@ class Fingerprints:
         around: dict[str, Any] = {}
         for use in reading.outer:
             name = _mangled(use.name, code.co_qualname) if use.name[:2] == "__" else use.name
-            around[use.name] = cells[name] if name in cells else scope.get(name, MISSING)
+            around[use.name] = cells[name] if name in cells else loaded(scope.get(name, MISSING))
         for use in reading.outer:
             value = around[use.name]  # A builtin is missing.
             parts.append(None if value is MISSING else [self._use(value, use, around, mentions)])
@@ -174,7 +174,7 @@ class Fingerprints:
             top = name.partition(".")[0]
             if folders is not None and not locate(top, folders):
                 raise Opaque(f"it imports {top} from a folder that it adds to sys.path. Add that at the top level")
-            if name in sys.modules and scope.get(top) is sys.modules.get(top) and self._project.owns(name):
+            if loaded(scope.get(top)) is sys.modules.get(top) and name in sys.modules and self._project.owns(name):
                 # The script holds the module too, and so may have set things in it.
                 uses = [Use(name, ((".", taken),)) for taken in wanted.names] or [Use(name)]
                 parts += [self._use(sys.modules[name], use, {}, mentions) for use in uses]
@@ -209,13 +209,17 @@ class Fingerprints:
 
     def _scope(self, names: Mapping[str, Any], mentions: list[Any]) -> object:
         """A whole module, for code that picks from one by a name that it works out."""
-        return [[name, self._value(names[name], mentions)] for name in sorted(names) if not name.startswith("__")]
+        return [
+            [name, self._value(loaded(names[name]), mentions)] for name in sorted(names) if not name.startswith("__")
+        ]
 
     def _class(self, cls: type, mentions: list[Any]) -> object:
         if not self._project.owns(cls.__module__):
             return library_name(cls.__module__, cls.__qualname__)
         members: dict[str, Any] = {}
         for name, member in sorted(vars(cls).items()):
+            if name in _COSMETIC:
+                continue
             fn = layers(getattr(member, "__func__", member))[-1] if isinstance(member, _METHODS) else None
             if isinstance(fn, FunctionType):
                 if self._project.wrote(fn) and not (
@@ -280,7 +284,7 @@ def _is_record(cls: type) -> bool:
 def _is_machinery(cls: type, name: str, member: object) -> bool:
     """Whether Python or a library put a member in a class. What these are made from is in `_schema`."""
     if name.startswith("__") and name.endswith("__"):
-        return name in _COSMETIC or type(member) not in (str, int, property, partial)
+        return type(member) not in (str, int, property, partial)
     if issubclass(cls, enum.Enum) and (name[0] == "_" == name[-1] or name in cls.__members__):
         return True
     return name in _GENERATED or type(member).__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter")
@@ -291,11 +295,12 @@ def _schema(cls: Any) -> object:
     if issubclass(cls, enum.Enum):
         return dict(cls.__members__)
     own = vars(cls)
-    annotations, scope = getattr(cls, "__annotations__", {}), getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    annotations = get_annotations(cls, format=Format.FORWARDREF)
+    scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     declared = [annotations, *map(own.get, ("_field_defaults", "__pydantic_fields__", "__private_attributes__"))]
-    for hint in annotations.values() if isinstance(annotations, dict) else ():
+    for hint in annotations.values():
         if isinstance(text := getattr(hint, "__forward_arg__", hint), str):  # A library may look these names up.
-            declared += [scope.get(name) for name in re.findall(r"\w+", text)]
+            declared += [loaded(scope.get(name)) for name in re.findall(r"\w+", text)]
     if fields := own.get("__dataclass_fields__"):
         unset = sys.modules["dataclasses"].MISSING
         for field in fields.values():

@@ -1,19 +1,13 @@
 """Runs a Python flow file from the run's own copy of it."""
 
-from __future__ import annotations
-
 import linecache
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING
+lazy from types import CodeType
 
 from sluiceway.forms.python import texts
 from sluiceway.kernel.errors import Refusal
-
-if TYPE_CHECKING:
-    from types import CodeType
-
-    from sluiceway.forms.program import Source
+lazy from sluiceway.forms.program import Source
 
 
 def run_module(source: Source) -> ModuleType:

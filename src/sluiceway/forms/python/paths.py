@@ -1,10 +1,12 @@
-"""Follows a use of a name into the object that it names, to find the part that counts. No user code runs here."""
+"""Follows a use of a name into the object that it names, to find the part that counts.
 
-from __future__ import annotations
+The only user code that runs here is that of a module which was imported lazily.
+"""
 
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from contextlib import suppress
+from types import FunctionType, LazyImportType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from sluiceway.forms.python.project import Project
@@ -13,10 +15,29 @@ from sluiceway.forms.python.uses import ANY, LABELS, Hop, Use
 MISSING = "<missing>"
 WRITTEN = "<only written to>"
 
-_DICTS = frozenset({dict, defaultdict, OrderedDict, Counter})
+_DICTS = frozenset({dict, frozendict, defaultdict, OrderedDict, Counter})
 _SEQUENCES = frozenset({list, tuple, deque})
 SINKS = _DICTS | _SEQUENCES | {set, bytearray, str, int, float, bool, type(None)}
-_UNKNOWN: Any = object()
+_UNKNOWN = sentinel("_UNKNOWN")
+
+
+def loaded(value: Any) -> Any:
+    """What a lazy import stands for, so that a key does not depend on whether anything has used it yet."""
+    if type(value) is not LazyImportType:
+        return value
+    try:
+        return value.resolve()
+    except Exception:  # The code may never need it. If it does, it fails with this error.
+        return MISSING
+
+
+def contents_of(module: ModuleType) -> dict[str, Any]:
+    """A module's globals. After `lazy import package.part`, the part is among them only once it has been asked for."""
+    for package, _, part in [name.rpartition(".") for name in sorted(sys.lazy_modules)]:
+        if package == module.__name__:
+            with suppress(Exception):
+                getattr(module, part)
+    return vars(module)
 
 
 def reached(value: Any, use: Use, project: Project) -> Any:
@@ -26,7 +47,7 @@ def reached(value: Any, use: Use, project: Project) -> Any:
             if use.writes and _only_written(value, use.path[at:], use.writes, project):
                 return WRITTEN
             # An item that is missing from a defaultdict or a Counter is made by it, so that counts whole.
-            return MISSING if part is MISSING and (type(value) is dict or hop[0] == ".") else value
+            return MISSING if part is MISSING and (type(value) in (dict, frozendict) or hop[0] == ".") else value
         value = part
     if use.writes is None:
         return value
@@ -75,9 +96,10 @@ def _attribute(value: Any, name: str, project: Project) -> Any:
 
 def _global(module: ModuleType, name: str, project: Project) -> Any:
     """Of a library's module, only what the user has put there counts."""
-    found = vars(module).get(name, _UNKNOWN if "__getattr__" in vars(module) else MISSING)
     if project.owns(module.__name__):
-        return found
+        names = vars(module) if name in vars(module) else contents_of(module)
+        return loaded(names.get(name, _UNKNOWN if "__getattr__" in names else MISSING))
+    found = vars(module).get(name)
     if module is sys and name == "argv":
         return ["", *sys.argv[1:]]  # How the script's own path was typed changes nothing.
     return found if type(found) is FunctionType and project.wrote(found) else _UNKNOWN

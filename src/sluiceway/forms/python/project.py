@@ -1,7 +1,5 @@
 """Which code is the user's own, and so is read, and which is a library's, and so goes by its name."""
 
-from __future__ import annotations
-
 import ast
 import os
 import sys
@@ -9,15 +7,15 @@ import time
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from types import FunctionType
-from typing import TYPE_CHECKING
+lazy from hashlib import sha256
+lazy from importlib.machinery import ModuleSpec, PathFinder
+lazy from importlib.util import find_spec
+lazy from pathlib import Path
 
 from sluiceway.forms.python import texts
 from sluiceway.forms.python.syntax import parse, shape
 from sluiceway.forms.python.uses import Import, imports_of
 from sluiceway.kernel.digest import digest
-
-if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
 
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _SLUICEWAY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -71,12 +69,9 @@ def _load_mark(module: str, filename: str) -> str:
 
 def locate(top: str, folders: list[str]) -> ModuleSpec | None:
     """Where a top-level module would be imported from, if some folders were put first on `sys.path`."""
-    from importlib.machinery import PathFinder
-    from importlib.util import find_spec
-
     try:
         return PathFinder.find_spec(top, folders) or find_spec(top)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
 
 
@@ -86,9 +81,6 @@ def package_digest(module: str) -> str | None:
     filename = getattr(sys.modules.get(module.partition(".")[0]), "__file__", None)
     if filename is None or is_standard(filename):
         return None
-
-    from hashlib import sha256
-    from pathlib import Path
 
     top = Path(filename)
     files = sorted(top.parent.rglob("*.py")) if top.stem == "__init__" else [top]
@@ -139,8 +131,6 @@ class Project:
 
     def _files(self, name: str, folders: list[str]) -> Iterable[tuple[str, str]]:
         """The files of a module and of the packages that hold it."""
-        from importlib.machinery import PathFinder
-
         so_far, *rest = name.split(".")
         spec = locate(so_far, folders)
         while spec:

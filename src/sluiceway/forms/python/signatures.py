@@ -1,11 +1,11 @@
 """Which arguments a callable takes. `inspect` is slow to import and to call, so plain functions are read directly."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
+lazy import inspect
+lazy from annotationlib import Format
 
 from sluiceway.kernel.tuples import Struct
 
@@ -44,12 +44,12 @@ def signature(fn: Callable[..., object]) -> Signature:
 
 
 def _inspect(fn: Callable[..., object]) -> Signature:
-    import inspect
-
     def read(follow_wrapped: bool) -> Signature:
         try:
-            found = inspect.signature(fn, follow_wrapped=follow_wrapped).parameters.values()
-        except (TypeError, ValueError):
+            found = inspect.signature(
+                fn, follow_wrapped=follow_wrapped, annotation_format=Format.STRING
+            ).parameters.values()
+        except TypeError, ValueError:
             return Signature(None, (), True)
         named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         keywords = [p.name for p in named if p.kind is not p.POSITIONAL_ONLY]

@@ -3,19 +3,18 @@
 Source is trusted only if it compiles to the very code that is loaded. Otherwise the bytecode is read.
 """
 
-from __future__ import annotations
-
 import ast
 import warnings
 from functools import lru_cache
 from types import CodeType
-from typing import Any, TypeAlias
+from typing import Any
 
 from sluiceway.forms.python import texts
 from sluiceway.forms.python.uses import Reading, scan
 from sluiceway.kernel.digest import digest
+lazy from sluiceway.forms.python import bytecode
 
-Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+type Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _FUTURE_ANNOTATIONS, _TOP_LEVEL_AWAIT = 0x1000000, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _COSMETIC = frozenset({"ctx", "kind", "type_comment", "type_ignores", "simple"})
@@ -33,8 +32,6 @@ def _read(code: CodeType) -> Reading:
         texts.read(code.co_filename)
         node = _find(code)
     if node is None:
-        from sluiceway.forms.python import bytecode
-
         return bytecode.read(code)
     # The name, the decorators and the defaults' expressions stay out. What the last two made counts as values.
     args = {field: shape(value) for field, value in ast.iter_fields(node.args) if "defaults" not in field}
@@ -50,14 +47,6 @@ def shape(node: Any) -> Any:
         return [shape(item) for item in node if not _says_nothing(item)]
     if isinstance(node, ast.Constant):
         return ["=", hex(node.value) if type(node.value) is int else ascii(node.value)]
-    if isinstance(node, ast.JoinedStr):
-        parts: list[Any] = [""]
-        for part in node.values:  # Versions split an f-string's fixed text in different places.
-            if isinstance(part, ast.Constant):
-                parts[-1] += part.value
-            else:
-                parts += [shape(part), ""]
-        return ["f", *parts] if len(parts) > 1 else ["=", ascii(parts[0])]
     if isinstance(node, ast.AST):
         fields = ((field, shape(value)) for field, value in ast.iter_fields(node) if field not in _COSMETIC)
         return [type(node).__name__, {field: value for field, value in fields if value is not None and value != []}]
@@ -119,7 +108,7 @@ def _index(
             if isinstance(text, str):  # A notebook compiles each statement alone, which can give other bytecode.
                 units += [ast.Module([statement], []) for statement in tree.body]
             pending = [compile(unit, "", "exec", flags | _TOP_LEVEL_AWAIT, dont_inherit=True) for unit in units]
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return codes, nodes
     for code in pending:
         codes.setdefault((code.co_firstlineno, code.co_name), []).append(code)

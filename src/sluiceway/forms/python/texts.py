@@ -1,7 +1,5 @@
 """Source files as they were when tasks were declared in them. A file can be edited while its old code still runs."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

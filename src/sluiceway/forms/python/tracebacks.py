@@ -1,8 +1,7 @@
 """Tracebacks for people who wrote a flow and not the runner."""
 
-from __future__ import annotations
-
 import os
+lazy import traceback
 
 _STANDARD = os.path.dirname(os.__file__)
 _MACHINERY = (
@@ -18,8 +17,6 @@ def is_machinery(filename: str) -> bool:
 
 def user_traceback(error: BaseException) -> str:
     """The error as Python prints it, with its causes and members, less the frames of the runner."""
-    import traceback
-
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     for part in pending:

@@ -4,15 +4,13 @@ To know that a function reads `config["model"]` and only appends to `log` is to 
 of `log`, cannot change its result.
 """
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from sluiceway.kernel.tuples import NamedTuple
 
-Hop: TypeAlias = tuple[str, Any]
+type Hop = tuple[str, Any]
 """`(".", name)` is an attribute, `("[]", key)` or `("get", key)` a constant key, and `ANY` a key that varies."""
 ANY: Hop = ("*", None)
 

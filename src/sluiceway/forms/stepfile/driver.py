@@ -1,12 +1,10 @@
 """Turns a plan's entries into the kernel's steps as they become ready, and tells how the run ended."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.forms.placeholders import fill
 from sluiceway.forms.program import Ending
@@ -29,9 +27,10 @@ from sluiceway.steps.frame import Frame
 from sluiceway.steps.results import Result
 from sluiceway.steps.shell import Shell, shell_step
 from sluiceway.steps.site import Site
-
-if TYPE_CHECKING:
-    from sluiceway.steps.services.step import Recaller
+lazy from sluiceway.steps.agents.steps import agent_step, llm_step
+lazy from sluiceway.steps.child import dispatch_step
+lazy from sluiceway.steps.human import Human, human_step
+lazy from sluiceway.steps.services.step import Recaller, service_step
 
 WIDTH = 64
 """How many steps run at once. Each takes a thread and a few file descriptors."""
@@ -127,25 +126,17 @@ class _Builder:
         if isinstance(spec, keys.ModelSpec):
             return self._model_step(spec, frame, values)
         if isinstance(spec, keys.HumanSpec):
-            from sluiceway.steps.human import Human, human_step
-
             return human_step(
                 site, frame, Human(fill(spec.question, values), spec.to and fill(spec.to, values), spec.choices)
             )
         if isinstance(spec, keys.DispatchSpec):
-            from sluiceway.steps.child import dispatch_step
-
             return dispatch_step(site, frame, fill(spec.flow, values), frame.bound or {})
-
-        from sluiceway.steps.services.step import service_step
 
         assert entry.call
         provider, verb, args = entry.call
         return service_step(site, frame, provider, verb, self._resolve(args, values), envelope=entry.kind != "mcp")
 
     def _model_step(self, spec: keys.ModelSpec, frame: Frame, values: Mapping[str, Json]) -> Step:
-        from sluiceway.steps.agents.steps import agent_step, llm_step
-
         asked = request(self.site, self.plan.header, spec, values)
         if isinstance(asked, Llm):
             return llm_step(self.site, frame, asked)
@@ -163,8 +154,6 @@ class _Builder:
     def _memory(self, spec: keys.StepSpec, values: Mapping[str, Json]) -> Recaller | None:
         if not (isinstance(spec, keys.WorkSpec) and (memory := spec.memory)):
             return None
-
-        from sluiceway.steps.services.step import Recaller
 
         agent = (getattr(spec, "agent", None) or spec.id) if memory.scope == "agent" else None
         return Recaller(self.site, fill(memory.query, values), agent=agent, max_tokens=memory.budget.max_tokens_in)

@@ -1,11 +1,9 @@
 """Reads one step of a file. A step needs each step that it mentions, wherever it does so."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from sluiceway.forms.documents import Document, Key
 from sluiceway.forms.placeholders import Script, names, script
@@ -15,10 +13,12 @@ from sluiceway.forms.verification import gate_names, gate_routes, read_gate
 from sluiceway.kernel.errors import Diagnostic, Refusal, did_you_mean
 from sluiceway.steps import gates
 from sluiceway.steps.results import as_text
+lazy from sluiceway.steps.human import Human
+lazy from sluiceway.steps.services.verbs import problems
 
 UNSUPPORTED = "unsupported_feature"
 
-Route: TypeAlias = tuple[Key, ...]
+type Route = tuple[Key, ...]
 
 _OUTPUT = re.compile(r"steps\.(.+?)\.output((?:\.[^.\s]+)*)")
 _PREFIXED = re.compile(r"(\{\{ *(?:args|inputs?)\.(\w+) *\}\})")
@@ -148,8 +148,6 @@ class EntryReader:
                 f"`agents` has no `{spec.agent}`.{did_you_mean(spec.agent, self.header.agents)}", *here, "agent"
             )
         if isinstance(spec, keys.HumanSpec):
-            from sluiceway.steps.human import Human
-
             try:
                 Human(spec.question, spec.to, spec.choices).vet()
             except Refusal as fault:
@@ -245,8 +243,6 @@ class EntryReader:
             return Call("dispatch", spec.flow, self._arguments(spec.input or {}, (*here, "input"), as_typed=True))
         if not isinstance(spec, keys.HelperSpec):
             return None
-
-        from sluiceway.steps.services.verbs import problems
 
         given = [provider for provider in keys.PROVIDERS if getattr(spec, provider) is not None]
         if len(given) != 1:

@@ -1,7 +1,5 @@
 """What a step file asks of a model: the step's own keys, with those of its named agent and of the flow."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

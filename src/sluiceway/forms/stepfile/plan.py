@@ -1,7 +1,5 @@
 """Reads a step file into a plan: each step with its gates, and the steps that it needs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

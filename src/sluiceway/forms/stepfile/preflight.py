@@ -1,7 +1,5 @@
 """Whether this machine can run a step file. Nothing is run that the file names, and nothing is spent."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -19,6 +17,8 @@ from sluiceway.kernel.errors import Diagnostic, Refusal, Severity
 from sluiceway.steps.agents.spec import Agent, Llm
 from sluiceway.steps.gates import SubprocessGate
 from sluiceway.steps.site import Site
+lazy from sluiceway.steps.agents.steps import check as check_models
+lazy from sluiceway.steps.services.step import check as check_services
 
 _FIRST_WORD = re.compile(r"(?:\s*#.*\n)*+\s*([\w./+-]++)(?=\s|;|$)(?!\s*\()")
 _OF_THE_SHELL = frozenset(
@@ -157,9 +157,7 @@ def _models(plan: Plan, site: Site) -> list[Diagnostic]:
     if not asked:
         return faults
 
-    from sluiceway.steps.agents.steps import check
-
-    return faults + [_placed(plan, fault) for fault in check(site, asked, plan.budget)]
+    return faults + [_placed(plan, fault) for fault in check_models(site, asked, plan.budget)]
 
 
 def _placed(plan: Plan, fault: Diagnostic) -> Diagnostic:
@@ -180,8 +178,6 @@ def _services(plan: Plan, site: Site) -> Iterator[Diagnostic]:
         elif isinstance(entry.spec, keys.HumanSpec) and (entry.spec.to or "").startswith("slack:"):
             first_uses.setdefault("slack", (entry, "to"))
     for provider, (entry, key) in first_uses.items():
-        from sluiceway.steps.services.step import check
-
         line = plan.document.line(*entry.route, key)
-        for fault in check(site, [provider]):
+        for fault in check_services(site, [provider]):
             yield fault._replace(step=entry.id, file=str(plan.document.path), line=line)

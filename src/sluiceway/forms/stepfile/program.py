@@ -1,20 +1,18 @@
 """A step file as a program. What runs or checks its steps is imported only then, so that validating is quick."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.forms.documents import Document
 from sluiceway.forms.program import Ending, Outline, Program, Source
 from sluiceway.forms.stepfile.plan import Plan, read_plan
 from sluiceway.forms.stepfile.spec import Trigger
 from sluiceway.kernel.errors import Diagnostic
-
-if TYPE_CHECKING:
-    from sluiceway.kernel.run import Run
-    from sluiceway.steps.site import Site
+lazy from sluiceway.forms.stepfile.driver import drive
+lazy from sluiceway.forms.stepfile.preflight import check, describe
+lazy from sluiceway.kernel.run import Run
+lazy from sluiceway.steps.site import Site
 
 
 def load(source: Source, document: Document) -> Program:
@@ -37,13 +35,9 @@ class StepFileProgram(Program):
         return self.plan.document.line(*entry.route, "secrets", entry.spec.secrets.index(name))
 
     def check(self, site: Site) -> list[Diagnostic]:
-        from sluiceway.forms.stepfile.preflight import check
-
         return check(self.plan, site)
 
     def describe(self, site: Site) -> dict[str, Any]:
-        from sluiceway.forms.stepfile.preflight import describe
-
         return describe(self.plan, site)
 
     def outline(self) -> Outline:
@@ -52,8 +46,6 @@ class StepFileProgram(Program):
         return Outline({entry.id: entry.kind for entry in entries}, edges)
 
     def drive(self, run: Run, site: Site, args: Mapping[str, Any]) -> Ending:
-        from sluiceway.forms.stepfile.driver import drive
-
         return drive(self.plan, run, site, args)
 
 

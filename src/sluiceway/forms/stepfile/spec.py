@@ -1,7 +1,5 @@
 """The keys of a step file. The reader and the JSON Schema for editors are both made from these types."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field

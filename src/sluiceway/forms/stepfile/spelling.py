@@ -3,16 +3,12 @@
 It is turned into the usual spelling, lines and all, so that there is one reader. A file may mix the two.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from sluiceway.forms.documents import Document, Key, Place
 from sluiceway.kernel.errors import Refusal
-
-T = TypeVar("T")
 
 _COMPILED = (
     "access_preset", "dedupe_key_template", "depends_on", "event_type", "expected_duration_ms", "file_globs",
@@ -55,6 +51,6 @@ def _gates(document: Document, flat: dict[str, Any]) -> list[Any]:
     return _tracked(document, gates, enumerate(places[kind] for kind in flat))
 
 
-def _tracked(document: Document, container: T, places: Iterable[tuple[Key, Place]]) -> T:
+def _tracked[T](document: Document, container: T, places: Iterable[tuple[Key, Place]]) -> T:
     document.places[id(container)] = container, dict(places)
     return container

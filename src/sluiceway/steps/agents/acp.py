@@ -1,7 +1,5 @@
 """Any agent that speaks the Agent Client Protocol: JSON-RPC, a message a line. The whole agent runs in bubblewrap."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import sys
@@ -19,7 +17,7 @@ from sluiceway.steps.agents.spec import Agent, Llm
 from sluiceway.steps.process import Feed
 from sluiceway.steps.results import as_text
 
-Script = Generator[tuple[str, Event], Event, None]
+Script = Generator[tuple[str, Event], Event]
 """Yields each request's method and parameters, and is sent the response."""
 
 _AUTH_REQUIRED, _NO_SUCH_METHOD = -32000, -32601

@@ -1,7 +1,5 @@
 """What Gemini CLI and OpenCode need beyond the Agent Client Protocol."""
 
-from __future__ import annotations
-
 import glob
 import json
 import re

@@ -1,7 +1,5 @@
 """The one interface to whatever answers a step, and the one place where a `cli` is looked up."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
@@ -120,7 +118,7 @@ def unmetered(name: str) -> str:
 def parse_event(line: str | bytes) -> Event | None:
     try:
         event = json.loads(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return event if isinstance(event, dict) else None
 

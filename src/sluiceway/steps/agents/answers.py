@@ -1,7 +1,5 @@
 """Structured answers: finding the JSON in what a model wrote, and schemas in the form that providers enforce."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

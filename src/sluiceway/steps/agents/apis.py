@@ -1,7 +1,5 @@
 """`llm` steps straight to the Anthropic API or an OpenAI-compatible server, through the official SDKs."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Iterator

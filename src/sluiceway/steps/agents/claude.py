@@ -4,8 +4,6 @@ Its sandbox confines commands only. Its file and web tools are made to ask us fi
 allow, so that they keep to the same bounds.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

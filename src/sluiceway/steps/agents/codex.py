@@ -1,7 +1,5 @@
 """Codex, through `codex exec --json` and a permission profile made for the turn."""
 
-from __future__ import annotations
-
 import json
 import re
 import tomllib
@@ -38,7 +36,7 @@ class Codex(Program):
     def _user_settings(self) -> dict[str, Json]:
         try:
             return tomllib.loads((self.home / "config.toml").read_text())
-        except (OSError, ValueError):  # Codex says what is wrong with it.
+        except OSError, ValueError:  # Codex says what is wrong with it.
             return {}
 
     def sandbox_problem(self) -> str | None:

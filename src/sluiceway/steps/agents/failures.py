@@ -1,7 +1,5 @@
 """What a failed model call means for its step: wait, try again, or give up."""
 
-from __future__ import annotations
-
 from sluiceway.kernel.errors import StepError
 from sluiceway.steps.process import Exit
 from sluiceway.steps.results import tail

@@ -1,14 +1,14 @@
 """What model calls cost. A run looks each model up in genai-prices once, and keeps those rates in its journal."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
+
+lazy import genai_prices
 
 from sluiceway.kernel.run import Run
 
-Rates: TypeAlias = dict[str, list[tuple[int, float]]]
+type Rates = dict[str, list[tuple[int, float]]]
 """For each kind of token: dollars a million, by the size of input above which each rate holds. Empty if unknown."""
 
 _BEDROCK = re.compile(r"([a-z-]+\.)+[a-z][\w.:-]*")  # As in us.anthropic.claude-opus-5, alone or at the end of an ARN.
@@ -62,8 +62,6 @@ def cost(run: Run, model: str, tokens: Tokens, *, fast: bool = False, pooled: bo
 
 def look_up(model: str, *, fast: bool = False) -> Rates:
     """Today's rates. The model may be written `provider/model`."""
-    import genai_prices
-
     provider, _, name = model.partition("/") if "/" in model else (None, "", model)
     if _BEDROCK.fullmatch(name):
         provider = "aws"

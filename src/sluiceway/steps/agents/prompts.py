@@ -1,7 +1,5 @@
 """What a model is told: its task and inputs, and what became of the attempt before."""
 
-from __future__ import annotations
-
 from collections import deque
 
 from sluiceway.kernel.attempt import Attempt

@@ -1,7 +1,5 @@
 """What an agent may touch in one turn. Each adapter puts this to its CLI's own sandbox, or to bubblewrap."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

@@ -1,19 +1,15 @@
 """What a form says of an `llm` or `agent` step: who answers, what is asked, and what the agent may do."""
 
-from __future__ import annotations
-
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from sluiceway.kernel.errors import Refusal, did_you_mean
 from sluiceway.steps.workspace.policy import Permissions, Policy
-
-if TYPE_CHECKING:
-    from sluiceway.steps.site import Site
+lazy from sluiceway.steps.site import Site
 
 Mode = Literal["read-only", "workspace-write", "full-auto", "danger-full-access", "yolo"]
 Thinking = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
-Schema: TypeAlias = dict[str, Any] | bool
+type Schema = dict[str, Any] | bool
 
 _DEFAULT_MODELS = {"claude": "claude-opus-5"}
 

@@ -1,7 +1,5 @@
 """`llm` and `agent` steps, for every form."""
 
-from __future__ import annotations
-
 import shlex
 import tempfile
 import threading

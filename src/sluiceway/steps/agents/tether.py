@@ -1,7 +1,5 @@
 """Ends an agent when its runner dies. Left alone it would work on, and spend what no budget counts."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

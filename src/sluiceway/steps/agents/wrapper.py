@@ -1,7 +1,5 @@
 """A user's own program, which speaks the Relayflows adapter protocol. Like a shell step, it has no sandbox."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Iterator, Mapping
 

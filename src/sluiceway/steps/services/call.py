@@ -4,13 +4,11 @@ A provider notes that it is `sending` just before a request that changes somethi
 Where a crash or a lost answer leaves only the first note, the provider is asked to `find` the effect.
 """
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from msgspec import to_builtins
 
@@ -23,8 +21,6 @@ from sluiceway.kernel.values import Json
 from sluiceway.steps.services.needs import obstacles
 from sluiceway.steps.services.verbs import Args
 from sluiceway.steps.site import Site
-
-T = TypeVar("T")
 
 REQUEST_TIMEOUT = 30
 SETTLE_SECONDS = 10
@@ -123,7 +119,7 @@ class Call:
             self.confirm(found)
         return found is not UNKNOWN
 
-    def patiently(self, request: Callable[[], T]) -> T:
+    def patiently[T](self, request: Callable[[], T]) -> T:
         """Wait out short rate limits on the spot, for work that another attempt would have to begin again."""
         for _ in range(5):
             try:

@@ -3,8 +3,6 @@
 Requests go by path and answers stay JSON, since the library's typed models are slow to load.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -12,7 +10,7 @@ from functools import cache, partial
 from itertools import islice, takewhile
 from typing import Any
 
-import httpx
+import httpx2
 from githubkit import GitHubCore
 from githubkit.exception import RateLimitExceeded, RequestError, RequestFailed
 
@@ -22,9 +20,9 @@ from sluiceway.kernel.values import Json
 from sluiceway.steps.services import mentions, needs, verbs
 from sluiceway.steps.services.call import REQUEST_TIMEOUT, Call, limited, refused, unanswered, unreached
 
-_tls = cache(httpx.create_ssl_context)
+_tls = cache(httpx2.create_ssl_context)
 _MARKER = re.compile(r"(\r?\n){0,2}<!-- sluiceway:[0-9a-f]{24} -->\s*\Z")
-_UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _ADVICE = {
     401: "Set GH_TOKEN or GITHUB_TOKEN to a valid token.",
     403: "Check that the token may write to this repository's issues or pull requests.",
@@ -116,7 +114,7 @@ def _pages(call: Call, path: str, **params: str) -> Iterator[dict[str, Any]]:
         yield from items
         if not following:
             return
-        query = httpx.URL(following).params  # The link's host and path are not used, so the token goes nowhere else.
+        query = httpx2.URL(following).params  # The link's host and path are not used, so the token goes nowhere else.
 
 
 def _request(call: Call, method: str, path: str, **content: Any) -> tuple[Any, str | None]:
@@ -143,12 +141,12 @@ def _request(call: Call, method: str, path: str, **content: Any) -> tuple[Any, s
         raise unanswered("GitHub", f"{method} {path} was not answered with JSON") from None
 
 
-def _explain(request: str, response: httpx.Response) -> StepError:
+def _explain(request: str, response: httpx2.Response) -> StepError:
     status = response.status_code
     try:
         answer = response.json()
         details = [answer["message"], *map(_detail, answer.get("errors", ()))]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         details = [response.reason_phrase]
     said = f"{status} {'; '.join(details)}".rstrip(".")
     if status == 429 or (status == 403 and "rate limit" in said):

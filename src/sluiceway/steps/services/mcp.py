@@ -1,11 +1,9 @@
 """A tool of an MCP server, through the official SDK."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 from mcp import Client, types
@@ -19,8 +17,6 @@ from sluiceway.steps.results import as_text, tail
 from sluiceway.steps.services.call import Call, limited, refused, unanswered, unreached
 from sluiceway.steps.services.mcp_session import HttpFault, Session, discard, session_for
 from sluiceway.steps.services.verbs import Tool
-
-T = TypeVar("T")
 
 
 def perform(call: Call) -> Json:
@@ -66,7 +62,7 @@ def _content(result: types.CallToolResult) -> Json:
     return [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
 
 
-def _request(
+def _request[T](
     call: Call, session: Session, send: Callable[[Client], Awaitable[T]], lost: Callable[[str, object], StepError]
 ) -> T:
     """`lost` makes the error for a connection that fails."""

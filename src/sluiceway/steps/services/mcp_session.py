@@ -3,8 +3,6 @@
 The SDK is asynchronous, so each connection has an event loop on a thread of its own.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import tempfile
@@ -12,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack, ExitStack, suppress
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -28,8 +26,6 @@ from sluiceway.kernel.run import Run
 from sluiceway.steps import ownership
 from sluiceway.steps.services import needs
 from sluiceway.steps.services.call import REQUEST_TIMEOUT, Call
-
-T = TypeVar("T")
 
 _TAG = "FLOW_MCP_SESSION"
 _TICK = 0.05
@@ -65,7 +61,7 @@ class Session:
     def ended(self) -> bool:
         return self._process is not None and not self._process.is_running()
 
-    def request(self, call: Call, send: Callable[[Client], Awaitable[T]], check: Callable[[], None]) -> T:
+    def request[T](self, call: Call, send: Callable[[Client], Awaitable[T]], check: Callable[[], None]) -> T:
         with self._lock:
             if self._holder is None:
                 self._holder = self._portal.start_task_soon(self._hold, call)
@@ -92,7 +88,7 @@ class Session:
                 self._portal.call(self._portal.stop, True)
             self._stack.close()
 
-    def _await(self, future: Future[T], check: Callable[[], None]) -> T:
+    def _await[T](self, future: Future[T], check: Callable[[], None]) -> T:
         assert self._holder
         while not wait([future], _TICK).done:
             if self._holder.done():

@@ -1,7 +1,5 @@
 """Notes that a flow leaves for its later runs. They belong to the flow's file and name."""
 
-from __future__ import annotations
-
 from sluiceway.kernel.digest import digest
 from sluiceway.kernel.values import Json
 from sluiceway.steps.services.call import Call

@@ -1,9 +1,9 @@
 """Keeps an `@name` in text for GitHub from notifying anyone. GitHub has no escape, so a zero-width space goes in."""
 
-from __future__ import annotations
-
 import os
 import re
+
+lazy from markdown_it import MarkdownIt
 
 _GAP = "\u200b"
 _AT = r"(?:@|&#0*64;|&#x0*40;|&commat;)"
@@ -23,8 +23,6 @@ def quiet(markdown: str) -> str:
     """Code and URLs mention nobody, and people copy them, so they stay as they are."""
     if not _MENTION.search(markdown):
         return markdown
-
-    from markdown_it import MarkdownIt
 
     # The parser gives no positions within a line, so each mention gets a tag to be known by.
     tag = f"x{os.urandom(4).hex()}"

@@ -1,7 +1,5 @@
 """What each provider needs of this machine: a library, a token, a server."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +7,9 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
+lazy import shutil
+lazy import socket
+lazy from urllib.request import getproxies
 
 import msgspec
 
@@ -56,8 +57,6 @@ def obstacles(site: Site, provider: str) -> Iterator[Diagnostic]:
 
 
 def _server_obstacles(site: Site, name: str) -> Iterator[Diagnostic]:
-    import shutil
-
     file = str(site.config_path or "flows.json")
     if (server := site.config.mcp.get(name)) is None:
         hint = did_you_mean(name, site.config.mcp) or f' Add {{"mcp": {{"{name}": {{"command": "..."}}}}}} to it.'
@@ -98,9 +97,6 @@ def silence(site: Site, provider: str) -> Iterator[Diagnostic]:
     name = provider.partition(":")[2]
     if not (server := site.config.mcp.get(name)) or not server.url:
         return
-
-    import socket
-    from urllib.request import getproxies
 
     url = urlsplit(server.url)
     if getproxies().keys() & {url.scheme, "all"}:

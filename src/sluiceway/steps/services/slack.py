@@ -1,7 +1,5 @@
 """Slack, through slack-sdk. Each message carries its call's key as metadata, by which it is found after a crash."""
 
-from __future__ import annotations
-
 import html
 import json
 import re

@@ -1,7 +1,5 @@
 """What forms use: a provider's verb as a step, the check before a run, a step's memory, and a question sent on."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What each provider can be asked to do, and with which arguments. No provider's library is imported here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, get_args

@@ -1,7 +1,5 @@
 """What differs between two snapshots: as a list, and as a diff to read."""
 
-from __future__ import annotations
-
 import os
 import stat
 import tempfile

@@ -1,9 +1,6 @@
 """Which of a run's results are proof about its files, and what the journal holds to tell when that expires."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from sluiceway.kernel.history import History, StepLog
@@ -40,7 +37,7 @@ class Ledger(NamedTuple):
     moments: Sequence[float] = ()
     disturbances: int = 0
     disturbed: str = ""
-    expired: Mapping[str, Sequence[Any]] = MappingProxyType({})
+    expired: Mapping[str, Sequence[Any]] = frozendict()
 
     @staticmethod
     def of(history: History) -> Ledger:

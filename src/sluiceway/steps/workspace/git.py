@@ -1,7 +1,5 @@
 """Runs git, in a way that no repository's hooks or helpers can take part in."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections.abc import Mapping

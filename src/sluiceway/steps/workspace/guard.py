@@ -3,8 +3,6 @@
 Making a guard costs nothing, since most are made for steps that are only replayed. The work is in `Shift`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Empty folders in the place of absent settings, because a sandbox can make read-only only what exists."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterable

@@ -1,13 +1,12 @@
 """What an agent step may do to its workspace, and what becomes of an attempt that is cut short."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+lazy from wcmatch import glob
 
 Recovery = Literal["reset", "inspect", "manual"]
 
@@ -43,8 +42,6 @@ class Policy(NamedTuple):
         """Tells whether an agent that works in `cwd` may change the file with this absolute path."""
         if not self.writes or self.permissions.file_globs is None:
             return lambda _: self.writes
-
-        from wcmatch import glob
 
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.NEGATE | glob.NEGATEALL
         patterns = []

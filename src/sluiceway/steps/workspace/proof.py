@@ -1,7 +1,5 @@
 """Proof expires when somebody changes the workspace while its run is parked or down."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading

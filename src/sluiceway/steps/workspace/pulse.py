@@ -3,8 +3,6 @@
 That is what tells a change that the run made from one that somebody made while the run was down.
 """
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What becomes of the files when an attempt is cut short. A reset undoes the attempt, and never the user."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Collection, Sequence

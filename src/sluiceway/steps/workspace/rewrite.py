@@ -1,7 +1,5 @@
 """Changes the files of a workspace. Nothing is overwritten or deleted until a rescue holds it."""
 
-from __future__ import annotations
-
 import json
 import os
 import stat

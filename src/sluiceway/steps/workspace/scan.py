@@ -4,8 +4,6 @@ Git says what is ignored. The walk is our own, because git's passes over modes, 
 misses a change made within a second, and has no limit on its size.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import subprocess

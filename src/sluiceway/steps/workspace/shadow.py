@@ -4,8 +4,6 @@ It shares nothing with the user's repository, and files go in through `git fast-
 rule or attribute changes a byte.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil

@@ -1,7 +1,5 @@
 """One spell of an agent's work, with a snapshot on either side."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

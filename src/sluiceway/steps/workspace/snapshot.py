@@ -3,8 +3,6 @@
 A snapshot is a commit of `files/`, the repository's `index`, and `about.json`, which holds what git's trees cannot.
 """
 
-from __future__ import annotations
-
 import json
 import marshal
 import os
@@ -13,7 +11,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import MappingProxyType
 from typing import NamedTuple
 
 import msgspec
@@ -57,7 +54,7 @@ class _Last(NamedTuple):
 
     record: Path
     snapshot: Snapshot
-    stamps: Mapping[str, int] = MappingProxyType({})
+    stamps: Mapping[str, int] = frozendict()
     ref: str = ""
     tree: str = ""
 

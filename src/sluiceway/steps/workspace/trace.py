@@ -1,7 +1,5 @@
 """What the journal holds about the files of an agent's attempt."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Which folder an agent's workspace is, and the state of its git repository."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

@@ -3,8 +3,6 @@
 Each holds or awaits its turn through a ticket: a file that stays locked while its process lives.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import threading

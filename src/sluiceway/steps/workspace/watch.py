@@ -3,14 +3,12 @@
 Most runs never need a snapshot, so this module imports none of that, and a step costs it only a reading of the clock.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sluiceway.kernel.attempt import Attempt
 from sluiceway.kernel.errors import Halt, Interrupted
@@ -20,10 +18,8 @@ from sluiceway.kernel.step import Step
 from sluiceway.kernel.waiting import Answer
 from sluiceway.steps.workspace.checks import SHOWN, Expiry, Ledger, has_checks
 from sluiceway.steps.workspace.pulse import BEAT_SECONDS, Pulse
-
-if TYPE_CHECKING:
-    from sluiceway.steps.site import Site
-    from sluiceway.steps.workspace.proof import Proof
+lazy from sluiceway.steps.site import Site
+lazy from sluiceway.steps.workspace.proof import Proof
 
 Stale = Callable[[Finished, bool], str | None]
 
@@ -70,8 +66,6 @@ class Watch:
 
     @cached_property
     def proof(self) -> Proof:
-        from sluiceway.steps.workspace.proof import Proof
-
         return Proof(self._site, self.run)
 
     def take_up(self) -> None:

@@ -1,7 +1,5 @@
 """Copies of a workspace, in which agents work side by side. Each begins with the files as they now are."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
