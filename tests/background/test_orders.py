@@ -137,3 +137,19 @@ def test_a_resume_takes_back_a_pause_while_the_step_is_still_going(project, runs
     project.write("go", "")
     project.flow("wait", 1)
     assert project.read("log") == "a\nb\n"
+
+
+def test_a_ctrl_c_while_a_run_is_handed_over_leaves_it_suspended(project):
+    cut_short = """
+        import signal
+        from sluiceway.cli.main import main
+        from sluiceway.control.local import Local
+        Local.start = lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        main()
+    """
+    project.run(
+        "python", project.write("cut.py", cut_short), "start", project.steps({"id": "a", "command": "true"}), code=130
+    )
+    assert project.show(1)["phase"] == "suspended"
+    project.flow("resume", 1)
+    project.flow("wait", 1)

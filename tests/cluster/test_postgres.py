@@ -115,3 +115,16 @@ def test_commits_that_a_crash_of_the_server_loses_are_made_again(tmp_path):
         journal.append(marks[3:], sync=True)
         other = opened.enter_context(closing(SharedStore(Postgres(server.url()), tmp_path)))
         assert other.records(run) == [BEGAN, *marks] and other.owned(run)
+
+
+def test_the_store_still_answers_after_a_ctrl_c_in_mid_query(host, monkeypatch):
+    db = host().db
+
+    def interrupted(sql, _):
+        db._connection.pgconn.send_query(sql.encode())
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(db, "_send", interrupted)
+        db.query("SELECT 1")
+    assert db.query("SELECT 2") == [(2,)]

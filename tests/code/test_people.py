@@ -189,3 +189,15 @@ def test_a_question_that_loses_a_race_is_withdrawn(world):
     race.answer(1, True)
     assert race.resume(1).value is True
     assert history().steps["veto"].status == "dropped"
+
+
+def test_a_question_can_be_answered_while_another_answer_is_waking_the_run(project):
+    slow = "import os, time; time.sleep(1.5 * os.path.exists('../woken'))\n        async def ask"
+    project.write("both.py", BOTH.replace("async def ask", slow))
+    project.flow("start", "both.py")
+    project.flow("wait", 1, code=3)
+    project.write("../woken", "")
+    project.flow("answer", 1, "ask:eu/human", "slowly")
+    eventually(lambda: project.show(1)["phase"] == "working")
+    project.flow("answer", 1, "ask:us/human", "slowly")
+    project.flow("wait", 1)

@@ -15,6 +15,7 @@ from sluiceway.kernel.waiting import Answer, Question
 from sluiceway.store.runs import Store, Summary
 lazy from sluiceway.control.driver import driver
 
+_REPLAY_SECONDS = 5.0
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
@@ -47,8 +48,8 @@ def open_questions(store: Store, summary: Summary, history: History) -> list[Ope
 
 def find_question(store: Store, run: int, name: str | None) -> OpenQuestion:
     """The open question that a person means. With only one open, it need not be named."""
-    summary, history = store.summary(run), store.history(run)
-    found = everything = open_questions(store, summary, history)
+    history = store.history(run) if name is None else _once_asked_again(store, run, name)
+    found = everything = open_questions(store, store.summary(run), history)
     if name is not None:
         ids = matching_steps(name, [it.question.id for it in everything])
         found = [it for it in everything if it.question.id in ids and it.run == run]
@@ -70,6 +71,20 @@ def find_question(store: Store, run: int, name: str | None) -> OpenQuestion:
         raise Refusal.of("already_answered", f"run {run} has no open question. Its last one was {last}.")
     which = f" `{name}`" if name else ""
     raise Refusal.of("question_unknown", f"run {run} has no open question{which}. See `flow show {run}`.")
+
+
+def _once_asked_again(store: Store, run: int, name: str) -> History:
+    """A run that wakes closes its questions until its replay comes to them, and a person may be quicker than that."""
+    deadline = time.monotonic() + _REPLAY_SECONDS
+    while True:
+        history = store.history(run)
+        named = (history.steps[step] for step in matching_steps(name, list(history.steps)))
+        closed = any(
+            log.status in ("pending", "running") and log.attempts and not log.attempts[-1].end for log in named
+        )
+        if not (closed and store.owned(run) and time.monotonic() < deadline):
+            return history
+        time.sleep(0.05)
 
 
 def _given(log: StepLog, answers: Mapping[str | None, Answer]) -> Answer | None:

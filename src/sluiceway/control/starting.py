@@ -12,6 +12,7 @@ from sluiceway.kernel.history import AttemptLog, History
 from sluiceway.kernel.values import Unstorable, encode
 from sluiceway.steps.bridge import Grant
 from sluiceway.store.runs import Summary
+lazy from sluiceway.control.orders import interrupt
 
 
 class Started(NamedTuple):
@@ -44,7 +45,11 @@ def start(runner: Runner, launch: Launch, grant: Grant | None = None) -> Started
         if (began := history.began) and not launch.settings.ceiling:
             launch = launch._replace(settings=launch.settings._replace(ceiling=kept_settings(began).ceiling))
     run = runner.create(launch, origin=origin, background=True)
-    driver(store).start(run, runner.env)
+    try:
+        driver(store).start(run, runner.env)
+    except KeyboardInterrupt:  # Or it would be found and run later, with nobody expecting that.
+        interrupt(store, run)
+        raise
     return Started(run, state, new=True)
 
 

@@ -200,6 +200,9 @@ class Postgres:
                         self._connect()
                         self._lost_at = None
                     return work()
+                except KeyboardInterrupt:  # It may have come between a query and its answer.
+                    self._connection.close()
+                    raise
                 except psycopg.Error as error:
                     if self._connection.closed:
                         self._lost_at = self._lost_at or time.monotonic()
