@@ -133,3 +133,21 @@ def test_a_script_that_runs_its_own_flow_shares_its_runs_with_the_command(projec
     project.flow("answer", 1, "yes")
     assert project.flow("resume", 1).stdout == "4\n"
     assert project.read("effects") == "made\n" * 2
+
+
+def test_hints_may_be_aliases_come_later_or_be_only_for_type_checkers(project):
+    text = """
+        from typing import TYPE_CHECKING
+        from sluiceway import flow
+        if TYPE_CHECKING:
+            from absent import Ticket
+
+        @flow
+        async def hinted(f, ticket: Ticket, others: list[Ticket] = (), dry: Switch = False, count: "Count" = None):
+            return [ticket, dry, count]
+
+        type Switch = bool
+        Count = int
+    """
+    done = project.json("run", project.write("hinted.py", text), "--ticket", "7", "--dry", "--count", "3")
+    assert done["value"] == ["7", True, 3]

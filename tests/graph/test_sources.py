@@ -132,3 +132,15 @@ def test_compiled_and_validated_functions_have_steady_keys(project):
     edits = [(1, 1, 1), (1, 1, 2), (2, 1, 1), (1, 2, 1)]
     keys = [values(project, script.format(default=a, hidden=b, unrelated=c))[0] for a, b, c in edits]
     assert keys[0] == keys[1] and len(set(keys)) == 3
+
+
+@pytest.mark.parametrize("use", ["kit.part.N", "getattr(kit, 'part').N"])
+def test_an_edit_to_a_lazily_imported_submodule_runs_the_task_again(project, use):
+    project.write("kit/__init__.py", "")
+    script = f"lazy import kit.part\nfrom flowing import Flow, task\nit = task(lambda: print({use}), name='it')\n"
+    project.write("lazily.py", script + "Flow(it, journal_path='journal').run()")
+    printed = []
+    for value in (1, 1, 22):
+        project.write("kit/part.py", f"N = {value}")
+        printed.append(project.run(sys.executable, "lazily.py").stdout)
+    assert printed == ["1\n", "", "22\n"]

@@ -46,6 +46,7 @@ values = st.recursive(
     lambda inner: st.one_of(
         st.lists(inner), st.tuples(inner, inner), st.dictionaries(hashables, inner), st.builds(Box, inner),
         st.builds(Pair, inner, inner), st.sets(hashables, max_size=1), st.frozensets(hashables, max_size=1),
+        st.dictionaries(hashables, inner, max_size=2).map(frozendict),
     ),
     max_leaves=12,
 )  # fmt: skip

@@ -58,7 +58,7 @@ def test_own_keys_win_over_merged_ones_which_keep_their_lines():
     [
         ("f.yaml", "a: 1\nb: 2\na: 3", 3, "on line 1 too"),
         ("f.json", '{"a": 1,\n"\\u0061": 2}', 2, "`a` is repeated"),
-        ("f.json", '{"a": 1,\n}', 2, "no comma"),
+        ("f.json", '{"a": 1,\n}', 1, "no comma"),
         ("f.json", '[\n"\\ud800"]', 2, "half of a character"),
         ("f.yaml", "a:\n\tb: 1", 2, "not tabs"),
         ("f.yaml", "a: 1\nb: echo x: y", 2, "in quotes"),

@@ -210,7 +210,7 @@ triggers: [{id: t, executor: e, event_type: push, pattern: {event_type: x}}]\nst
     ("text", "line", "words"),
     [
         ('{\n"modles": []}', 2, "Did you mean `models`?"),
-        ('{"cli": "x",\n}', 2, "not valid JSON"),
+        ('{\n"cli": "x",\n}', 2, "not valid JSON"),
         ('{\n"plugins": ["x"]}', 2, "`plugins` do not run here"),
         ('{"mcp": {\n"s": {}}}', 2, "a `command` or a `url`"),
         ("[]", 1, "must be a mapping"),

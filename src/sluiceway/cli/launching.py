@@ -129,5 +129,7 @@ def read_json(text: str, option: str) -> Any:
 
     try:
         return json.loads(text, object_pairs_hook=no_repeats)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise Refusal.of("input_invalid", f"{option} is nested too deep. Give it fewer levels.") from None
+    except ValueError as error:
         raise Refusal.of("input_invalid", f"{option} is not valid JSON: {error}. {_JSON_RULES}") from None

@@ -5,13 +5,14 @@ import linecache
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 from weakref import WeakValueDictionary
 
-from sluiceway.forms.code.params import read_params
+from sluiceway.forms.code.params import read_params, vet_signature
 from sluiceway.forms.code.survey import description_in
-from sluiceway.forms.program import Source
+from sluiceway.forms.program import Param, Source
 from sluiceway.forms.python.module import run_module
 from sluiceway.forms.units import parse_budget
 from sluiceway.kernel.errors import Halt, Refusal, did_you_mean
@@ -51,12 +52,17 @@ class Definition:
         self.cli, self.model = header.get("cli"), header.get("model")
         self.budget = None if (budget := header.get("budget")) is None else parse_budget(budget)
         self.secrets = [secrets] if isinstance(secrets := header.get("secrets") or (), str) else list(secrets)
-        self.params = read_params(fn)
+        vet_signature(fn)
         file = inspect.unwrap(fn).__code__.co_filename
         linecache.checkcache(file)
         self.path, self.text = Path(file).resolve(), "".join(linecache.getlines(file))
         if (found := _loading.get()) is not None:
             found.append(self)
+
+    @cached_property
+    def params(self) -> list[Param]:
+        """Not read until they are needed, since their types may be defined below the function."""
+        return read_params(self.fn)
 
     def address(self, parent: Path) -> str:
         """How the flow in the file `parent` names this one as a child. It is then run as it is, not loaded again."""

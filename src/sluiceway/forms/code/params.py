@@ -15,15 +15,19 @@ lazy from sluiceway.forms.code.shapes import build
 _YES_AND_NO = {"yes": True, "on": True, "no": False, "off": False}
 
 
-def read_params(fn: Callable[..., object]) -> list[Param]:
+def vet_signature(fn: Callable[..., object]) -> None:
     """Raises TypeError if the function cannot be a flow."""
-    found = list(inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters.values())
+    found = list(inspect.signature(fn, annotation_format=Format.STRING).parameters.values())
     if not found or found[0].kind > found[0].POSITIONAL_OR_KEYWORD:
         raise TypeError(f"a flow's first parameter is `f`: write `async def {fn.__name__}(f, ...)`.")
     for parameter in found[1:]:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"a flow's parameters become flags, so each needs a name of its own, unlike `{parameter}`.")
-    return [_param(parameter, fn) for parameter in found[1:]]
+
+
+def read_params(fn: Callable[..., object]) -> list[Param]:
+    _, *found = inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters.values()
+    return [_param(parameter, fn) for parameter in found]
 
 
 def _param(parameter: inspect.Parameter, fn: Callable[..., object]) -> Param:
