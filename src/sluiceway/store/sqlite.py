@@ -42,6 +42,13 @@ class Sqlite:
             self._connection = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"cannot open the store {self._path}: {error}. {_ADVICE['SQLITE_CANTOPEN']}.") from error
+        try:
+            self._set_up()
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self) -> None:
         self.query("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
         self.query("PRAGMA wal_autocheckpoint = 200")  # A log that is reused syncs faster than one that grows.
         self.query("PRAGMA journal_size_limit = 4194304")  # Or one large output would leave it large for good.
