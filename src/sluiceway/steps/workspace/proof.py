@@ -30,6 +30,7 @@ class Proof:
         self._snapshots = Snapshots(site.store.home, run.uid)
         self._protected = protected_files(site)
         self._lock = threading.Lock()
+        self._latest: dict[str, Snapshot] = {}  # Saves asking git for it again.
 
     @cached_property
     def _tree(self) -> Tree:
@@ -99,11 +100,12 @@ class Proof:
         """When each file that differs was last changed."""
         if old == now.id:
             return []
-        was = self._snapshots.load(old) if old else Snapshot(now.root)
+        was = self._latest.get(old) or (self._snapshots.load(old) if old else Snapshot(now.root))
         return [changed_at(now.root, change.path) for change in self._changes(was, now)]
 
     def _advance(self, ledger: Ledger, now: Snapshot, moments: Iterable[float]) -> Ledger:
         """Two moments are enough: the last that a finished step accounts for, and the last of all."""
+        self._latest = {now.id: now}
         known, settled = [0.0, *ledger.moments, *moments], last_success(self._run.history)
         kept = [max(at for at in known if at <= settled), max(known)]
         return ledger._replace(first=ledger.first or now.id, snapshot=now.id, moments=kept)

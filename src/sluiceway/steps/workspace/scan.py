@@ -79,7 +79,6 @@ class Scan:
         self._root = os.path.join(tree.root, "")
         self._listings: dict[str, Listing] = {}
         self._hidden: set[str] = set()
-        self._began = time.time_ns()
 
     def walk(self, expected: Iterable[str]) -> None:
         """The `expected` folders are read while git works out what is ignored."""
@@ -224,10 +223,11 @@ class Scan:
                 self._leave_out(path, self.files[path])
         if sum(found.st_size for found in self.changed.values()) > MAX_NEW_BYTES:
             raise TooLarge(self._tree, f"its files come to more than {MAX_NEW_BYTES >> 30} GiB")
+        now = time.time_ns()  # The files are read after this.
         for path, found in self.changed.items():
             # A file may be written again within one tick of its clock. Such a one is read again next time.
             tick = 2 * 10**7 if found.st_ctime_ns % 10**9 else 2 * 10**9
-            self.files[path] = _stamp(found) if found.st_ctime_ns < self._began - tick else 0
+            self.files[path] = _stamp(found) if found.st_ctime_ns < now - tick else 0
 
     def _leave_out(self, path: str, stamp: int) -> None:
         self.left_out[path] = stamp
