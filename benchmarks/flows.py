@@ -117,10 +117,11 @@ def rows(folder):
             partial(ours, folder, fan_out, 1000),
             partial(ours, folder, fan_out, 10_000),
             partial(their_fan_out, folder, 1000),
+            rounds=9,
         )
         yield Row("Code flow: durable `f.map` of 1,000, a step", narrow, "LangGraph", peer, 1 / 3)
         yield Row("Code flow: durable `f.map` of 10,000, a step", wide, "map of 1,000", narrow, 1.5)
-        resumed, peer = side_by_side(partial(our_resume, folder, 1000), partial(their_resume, folder, 1000))
+        resumed, peer = side_by_side(partial(our_resume, folder, 1000), partial(their_resume, folder, 1000), rounds=9)
         yield Row("Code flow: resume past 1,000 steps", resumed, "LangGraph", peer, 1 / 7)
     yield Row(
         "Code flow: memory, `f.map` of 10,000",

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from harness import FLOW, Row, command, report, side_by_side
 
-FILES = 2000
 TURNS = 50
 
 AGENT = """#!/bin/sh
@@ -28,19 +27,18 @@ spin: {start: true, transitions: [{go: spin}]}
 
 
 def rows(folder: Path) -> Iterator[Row]:
-    yield _state_change(folder)
+    yield from (_state_change(folder / f"project{files}", files) for files in (100, 2000))
     runs = [command([FLOW, "run", _write(folder, LOOP, visits)], folder, expect=1) for visits in (1, 1001, 10_001)]
     one, short, long = side_by_side(*runs, rounds=3)
-    yield Row("A visit, over 10,000", (long - one) / 10_000, "over 1,000", (short - one) / 1000, 1.25)
+    yield Row("State machine: a visit, over 10,000", (long - one) / 10_000, "over 1,000", (short - one) / 1000, 1.25)
 
     young, old = side_by_side(*(command([FLOW, "resume", run], folder, expect=1) for run in (1, 3)))
-    yield Row("Taking up a run after 10,000 visits", old, "after one", young, 1.5)
+    yield Row("State machine: taking up a run after 10,000 visits", old, "after one", young, 1.5)
 
 
-def _state_change(folder: Path) -> Row:
+def _state_change(project: Path, files: int) -> Row:
     """The agent is a shell script that edits a file in each turn, in a git repository."""
-    project = folder / "project"
-    for number in range(FILES):
+    for number in range(files):
         (file := project / f"part{number % 50}" / f"file{number}.txt").parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"line {number}\n" * 100)
     (project / ".gitignore").write_text("home/\n")
@@ -50,7 +48,7 @@ def _state_change(folder: Path) -> Row:
     runs = [command([FLOW, "run", _write(project, TALKER, turns)], project, expect=1) for turns in (1, 1 + TURNS)]
     agent_alone = command(["sh", "-c", f"for _ in $(seq {TURNS}); do echo task | ./agent turn; done"], project)
     one, many, agent = side_by_side(*runs, agent_alone)
-    return Row(f"State change beyond the agent's time, {FILES:,} files", (many - one - agent) / TURNS, "limit", 0.05, 1)
+    return Row(f"State change beyond the agent's time, {files:,} files", (many - one - agent) / TURNS, "limit", 0.05, 1)
 
 
 def _write(folder: Path, machine: str, visits: int) -> Path:
