@@ -1,6 +1,7 @@
 """What the kernel asks of a store, and the writer that lets steps share a commit."""
 
 import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -35,52 +36,39 @@ class Writer:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._queue: list[Record] = []
-        self._state = threading.Condition(threading.Lock())
-        self._writing = False
-        self._queued = self._written = self._synced = self._wants_sync = 0
+        self._queue: deque[Record] = deque()
+        self._pen = threading.Lock()
+        self._queued = self._written = self._synced = 0
         self._failure: StoreError | None = None
 
     def queue(self, record: Record) -> None:
-        with self._state:
-            self._queue.append(record)
-            self._queued += 1
+        """One thread at a time does this."""
+        self._queue.append(record)
+        self._queued += 1
 
     def flush(self, *, sync: bool, wait: bool = True) -> None:
         """Write what is queued. Without `wait`, leave that to the thread that is writing, if there is one."""
-        with self._state:
-            goal = self._queued
-            if sync:
-                self._wants_sync = goal
-            while (self._synced if sync else self._written) < goal:
-                if self._failure:
-                    raise self._failure
-                if not self._writing:
-                    self._write()
-                elif wait:
-                    self._state.wait()
-                else:
-                    return
-            while self._queue and not self._writing and self._wants_sync <= self._synced and not self._failure:
-                self._write()  # Records were left to us, and nobody is waiting who would write them.
+        goal = self._queued
+        if wait:
+            with self._pen:
+                if (self._synced if sync else self._written) < goal:
+                    self._write(sync=sync)
+        while self._queue and not self._pen.locked():  # Whoever has the pen comes here next.
+            with self._pen:
+                if self._queue:
+                    self._write(sync=False)
 
-    def _write(self) -> None:
-        batch, self._queue = self._queue, []
-        reach, sync = self._queued, self._wants_sync > self._synced
-        self._writing = True
-        self._state.release()
-        failure: StoreError | None = StoreError("a journal write was interrupted")
+    def _write(self, *, sync: bool) -> None:
+        if self._failure:  # After a failed write nothing more is taken, or the journal would have a gap.
+            raise self._failure
+        self._failure = StoreError("a journal write was interrupted")
+        batch = [self._queue.popleft() for _ in range(len(self._queue))]
         try:
             self._journal.append(batch, sync=sync)
-            failure = None
         except StoreError as error:
-            failure = error
+            self._failure = error
             raise
-        finally:
-            self._state.acquire()
-            # After a failed write nothing more is taken, or the journal would have a gap.
-            self._writing, self._failure = False, failure
-            if failure is None:
-                self._written = reach
-                self._synced = reach if sync else self._synced
-            self._state.notify_all()
+        self._failure = None
+        self._written += len(batch)
+        if sync:
+            self._synced = self._written
