@@ -118,6 +118,17 @@ def test_an_agent_does_not_go_on_spending_after_its_runner_is_killed(repo, model
     eventually(lambda: not repo.processes())
 
 
+def test_an_agent_that_ignores_sigterm_ends_with_its_runner_too(repo):
+    script = "#!/bin/sh\necho relayflows-agent-cli-v1; read -r _ || exit 0; trap '' TERM; echo > began; sleep 600"
+    repo.write("deaf", script, executable=True)
+    runner = repo.spawn("run", repo.steps(agent("./deaf")))
+    eventually(lambda: repo.read("began"))
+
+    runner.kill()
+
+    eventually(lambda: not repo.processes())
+
+
 def test_an_agent_that_runs_out_of_time_is_stopped_and_has_its_transport_retry(repo, model):
     repo.write("slow", "#!/bin/sh\necho relayflows-agent-cli-v1; read -r _ && exec sleep 600; exit 0", executable=True)
 

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sluiceway.steps.ownership import GRACE_SECONDS
+
 # The watcher reads a pipe that only the runner writes, and signals only its own process group, which is the agent's.
-_SCRIPT = """\
+# It outlives its own SIGTERM, to kill what has ignored that or was started just after it.
+_SCRIPT = f"""\
 exec 3<"$0"
-( { read -r _ <&3 || kill -TERM 0; } >/dev/null 2>&1 & )
+end_group() {{ trap '' TERM; kill -TERM 0; trap - TERM; sleep {GRACE_SECONDS:g}; kill -KILL 0; }}
+( {{ read -r _ <&3 || end_group; }} >/dev/null 2>&1 & )
 exec "$@" 3<&-
 """
 
