@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint bench
+.PHONY: example test test-all lint bench
 
 example: .venv/core
 	FLOW_HOME=$(CURDIR)/.venv/store $(BIN)/flow run examples/checks.yaml
 
 test: .venv/dev
 	$(BIN)/pytest -n auto --dist loadgroup
+
+test-all: .venv/dev
+	$(BIN)/pytest -n auto --dist loadgroup --thorough
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -13,6 +13,21 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "opt_in: runs only when asked for, so CI may skip it")
+    config.addinivalue_line("markers", "thorough(*cases): these cases, or else all, run only with --thorough")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the slow cases that CI has no time for")
+
+
+def pytest_collection_modifyitems(config, items):
+    def thorough(item):
+        mark, case = item.get_closest_marker("thorough"), item.name.partition("[")[2]
+        return mark and case.startswith(mark.args or "")
+
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=list(filter(thorough, items)))
+        items[:] = [item for item in items if not thorough(item)]
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ def git_url(_):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.thorough("wheel")
 def test_the_main_job_runs_with_no_extras(project, tmp_path, source):
     scripts = tmp_path / "venv" / "bin"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", scripts.parent], check=True)

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.parametrize("cli", ["gemini", "opencode"], indirect=Tru
 MOOD = {"type": "object", "properties": {"mood": {"enum": ["good", "bad"]}}, "required": ["mood"]}
 
 
+@pytest.mark.thorough("opencode")
 def test_an_llm_step_changes_no_file_and_gives_a_priced_and_structured_answer(repo, model, cli):
     (settings := Path(repo.env["HOME"], ".gemini/settings.json")).write_text(
         json.dumps(json.loads(settings.read_text()) | {"model": {"name": "flash"}})  # An alias, which has no price.
@@ -26,6 +27,7 @@ def test_an_llm_step_changes_no_file_and_gives_a_priced_and_structured_answer(re
     assert shown["spent"]["dollars"] and not shown["spent"]["unmetered"]
 
 
+@pytest.mark.thorough("opencode")
 def test_a_turn_that_fails_half_way_is_priced(repo, model, cli):
     model.script(Run("echo half > app.txt"))
     model.otherwise = Fail(400, "the request is not understood")

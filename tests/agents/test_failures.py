@@ -22,6 +22,7 @@ def agent(cli, **fields):
 
 
 @pytest.mark.parametrize("cli", [*ANSWERERS, "gemini", "opencode"], indirect=True)
+@pytest.mark.thorough("opencode")
 def test_a_bad_key_fails_at_once(repo, model, cli):
     model.otherwise = Fail(401, "invalid key")
 
@@ -33,6 +34,7 @@ def test_a_bad_key_fails_at_once(repo, model, cli):
 
 
 @pytest.mark.parametrize("cli", ANSWERERS, indirect=True)
+@pytest.mark.thorough("anthropic")
 def test_an_outage_uses_the_transport_retries_and_then_fails(repo, model, cli):
     repo.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
     model.script(Fail(500), Fail(500), Fail(500), Say("hello"))
@@ -54,6 +56,7 @@ def test_a_provider_that_cannot_be_reached_is_not_tried_for_ever(repo, model, cl
 
 
 @pytest.mark.parametrize("cli", ["claude", "anthropic"], indirect=True)
+@pytest.mark.thorough("anthropic")
 def test_a_rate_limit_holds_the_run_for_as_long_as_it_says_and_spends_no_retry(repo, model, cli):
     model.script(Say("first"), Say("second"), Fail(429, retry_after=2))
     model.otherwise = Say("later")
@@ -79,6 +82,7 @@ def test_a_rate_limit_holds_the_run_for_as_long_as_it_says_and_spends_no_retry(r
     ],
     indirect=["cli"],
 )
+@pytest.mark.thorough("opencode")
 def test_a_limit_in_the_middle_of_the_work_makes_the_step_wait_with_its_edits_kept(repo, model, cli, limit):
     model.script(Run("echo half > app.txt"))
     model.otherwise = limit
@@ -91,6 +95,7 @@ def test_a_limit_in_the_middle_of_the_work_makes_the_step_wait_with_its_edits_ke
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "gemini", "opencode"], indirect=True)
+@pytest.mark.thorough("opencode", "gemini")
 def test_what_a_killed_attempt_used_is_counted_once_when_its_conversation_goes_on(repo, model, cli):
     model.script(Run("echo half > app.txt"), hang := Hang(), Say("done"))
     runner = repo.spawn("run", repo.steps(agent(cli, recoveryMode="inspect")))
@@ -139,6 +144,7 @@ def test_an_agent_that_runs_out_of_time_is_stopped_and_has_its_transport_retry(r
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "anthropic"], indirect=True)
+@pytest.mark.thorough("anthropic")
 def test_ctrl_c_stops_a_step_that_is_waiting_for_its_model(repo, model, cli):
     model.script(hang := Hang(), Say("hello"))
     runner = repo.spawn("run", repo.steps(ask(cli)))

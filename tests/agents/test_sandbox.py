@@ -38,6 +38,7 @@ def site():
 
 
 @EVERY_AGENT
+@pytest.mark.thorough("opencode")
 def test_an_agent_writes_only_its_workspace_and_sees_no_secret_that_it_was_not_given(repo, model, cli, outside):
     (repo.home / "private").mkdir(parents=True)
     (repo.home / "private" / "note").write_text("for the runner alone")

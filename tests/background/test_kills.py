@@ -43,6 +43,7 @@ def reply(request):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("cli", ["claude", "codex"])
+@pytest.mark.thorough("codex")
 def test_every_run_ends_correctly_with_no_second_child(project, runs, model, cli, seed):
     project.env |= model.environment(project.env["HOME"], cli)
     project.write("release.yaml", PARENT % cli)

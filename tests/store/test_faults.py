@@ -76,6 +76,7 @@ def test_sixteen_runs_start_on_an_empty_store_while_it_is_listed(project):
     assert [run["verdict"] for run in project.json("list")["runs"]] == ["success"] * 16
 
 
+@pytest.mark.thorough
 def test_a_thousand_passes_store_the_value_that_they_carry_once(project):
     project.write(
         "loop.py",

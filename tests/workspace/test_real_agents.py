@@ -9,6 +9,7 @@ from support.model_server import Hang, ModelServer, Run, Say
 
 @pytest.mark.parametrize("mode", ["reset", "inspect", "manual"])
 @pytest.mark.parametrize("cli", ["claude", "codex"])
+@pytest.mark.thorough("codex-manual", "codex-reset")
 def test_an_agent_killed_mid_edit_recovers(repo, cli, mode):
     with ModelServer() as model:
         repo.env |= model.environment(repo.env["HOME"], cli)
