@@ -17,7 +17,7 @@ from sluiceway.kernel.run import Run
 lazy from sluiceway.forms.graph.journaling import hold
 lazy from sluiceway.store.jsonl import read_records
 
-type Host = Callable[["Flow", Graph, Mapping[str, Settled] | None], AbstractContextManager[Execution]]
+type Host = Callable[[Flow, Graph, Mapping[str, Settled] | None], AbstractContextManager[Execution]]
 """Gives a flow somewhere to run, given the results that it keeps, or None if it starts afresh."""
 
 

@@ -33,8 +33,7 @@ def read(code: CodeType) -> Reading:
             elif step.opname == "LOAD_CONST" and steps[at - 1].argval in ("import_module", "__import__"):
                 imports.append(Import(str(step.argval), 0, ()))
             elif step.opname == "IMPORT_NAME":
-                names = steps[at - 1].argval if steps[at - 1].opname == "LOAD_CONST" else None
-                imports.append(Import(step.argval, steps[at - 2].argval, names or ()))
+                imports.append(Import(step.argval, steps[at - 2].argval, steps[at - 1].argval or ()))
     return Reading(digest("bytecode", _shape(code)), own, list(dict.fromkeys(outer)), imports, labels)
 
 

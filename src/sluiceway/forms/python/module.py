@@ -2,8 +2,7 @@
 
 import linecache
 import sys
-from types import ModuleType
-lazy from types import CodeType
+from types import CodeType, ModuleType
 
 from sluiceway.forms.python import texts
 from sluiceway.kernel.errors import Refusal
